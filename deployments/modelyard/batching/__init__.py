@@ -1,0 +1,1 @@
+"""Joining, splitting and padding requests without changing any answer."""

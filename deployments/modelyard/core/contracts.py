@@ -1,0 +1,119 @@
+"""What a runtime promises. A runtime module has one function: `load(path, options)`.
+
+`load` returns a `TensorRuntime` or a `LanguageRuntime` that is warm, or raises `LoadError`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeVar
+
+from modelyard.core.errors import ModelyardError
+from modelyard.core.generation import GenerationRequest, Piece
+from modelyard.core.signatures import Signature
+from modelyard.core.tensors import Tensors
+
+Precision = Literal["auto", "float32", "bfloat16"]
+Progress = Callable[[str], None]
+"""Told what a load is doing, in a few words: `downloading 40% of 1.0 GB`, `compiling`."""
+
+
+def ignore_progress(activity: str) -> None:
+    """The `Progress` of a caller that is not watching."""
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    max_batch_size: int = 32
+    """The most rows that a joined or split batch has; for a language model, its slots."""
+    precision: Precision = "auto"
+    gpu: bool = False
+    """Whether this process was given a share of a GPU."""
+    threads: int | None = None
+    """None for as many as the machine has cores."""
+    epoch: int | None = None
+    """Which MXNet checkpoint of several; None for the last."""
+    python: str | None = None
+    """A prebuilt MXNet environment: its folder or its interpreter."""
+    progress: Progress = ignore_progress
+
+
+@dataclass(frozen=True)
+class TextInterface:
+    """How a tensor model takes text: as inputs for one of its signatures."""
+
+    task: Literal["embed", "classify"]
+    signature: str
+    output: str
+    """Holds one row a text: the vector, or the probability of each label."""
+    encode: Callable[[Sequence[str], bool], tuple[Tensors, int]]
+    """(texts, truncate) -> (inputs with one row a text, number of tokens). Runs on any thread.
+
+    Raises `InvalidRequest` for an over-long text unless `truncate` is set. Rows have the same
+    shape from call to call, so that requests can be joined.
+    """
+    labels: tuple[str, ...] = ()
+
+
+class TensorRuntime(Protocol):
+    """Arrays in, arrays out. One thread calls `predict`; batching is done above it."""
+
+    @property
+    def device(self) -> str:
+        """Where it really runs: `cpu`, or `gpu:0 (NVIDIA H100)`."""
+
+    @property
+    def signatures(self) -> Mapping[str, Signature]: ...
+
+    @property
+    def text(self) -> TextInterface | None: ...
+
+    def predict(self, signature: str, inputs: Tensors) -> Tensors:
+        """Run the inputs as they are. Names and dtypes match the signature; shapes may not.
+
+        The inputs may be read-only. Raises `InvalidRequest` where they are at fault, and
+        `InferenceFailed` where the model is; either way the next call works.
+        """
+
+    def close(self) -> None:
+        """Release the weights, and any thread or process."""
+
+
+Sink = Callable[[Piece | ModelyardError], None]
+"""Gets a completion's pieces, on the engine's thread. The last has a finish reason, or is an error.
+
+Every piece carries `prompt_tokens`. Nothing more need come after `cancel`.
+"""
+
+Job = TypeVar("Job")
+Pair = TypeVar("Pair")
+
+
+class LanguageRuntime(Protocol[Job, Pair]):
+    """Text in, text out, on an engine thread of its own. Any thread may call any method."""
+
+    @property
+    def device(self) -> str: ...
+
+    def prepare(self, request: GenerationRequest, sink: Sink) -> Job:
+        """Tokenise and check a request, without queueing it. Raises `InvalidRequest`."""
+
+    def submit(self, jobs: Sequence[Job]) -> None:
+        """Queue jobs, and return at once. Those that come together are prefilled together."""
+
+    def cancel(self, job: Job) -> None:
+        """Free the job's slot or queue place. Harmless after its end, and before `submit`."""
+
+    def prepare_pairs(self, inputs: Sequence[str], targets: Sequence[str]) -> list[Pair]:
+        """Tokenise and check what is to be scored. Raises `InvalidRequest`."""
+
+    def score(self, pairs: Sequence[Pair]) -> list[float]:
+        """Each target's summed log-probability given its input. Blocks; takes any number."""
+
+    def load_factor(self) -> tuple[int, int]:
+        """How many jobs hold a slot, and how many wait for one."""
+
+    def check_health(self) -> None:
+        """Raise if the engine's loop has died or hangs."""
+
+    def close(self) -> None:
+        """Fail the open jobs, and stop the engine."""

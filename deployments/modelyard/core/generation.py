@@ -1,0 +1,76 @@
+"""What a language model is asked, and what it answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Self
+
+FinishReason = Literal["stop", "length"]
+Prompt = str | tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class GenerationRequest:
+    """One completion of one prompt. Ranges are checked already; what fits the model is not."""
+
+    prompt: Prompt
+    seed: int = 0
+    """From 0 to 2**63 - 1. Token i's randomness depends on the seed and on i alone."""
+    max_tokens: int = 16
+    """May be 0, to echo a prompt with its log-probabilities."""
+    temperature: float = 1.0
+    """0 is greedy."""
+    top_p: float = 1.0
+    top_k: int = 0
+    """0 is no limit."""
+    stop: tuple[str, ...] = ()
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    """Both as OpenAI defines them, over the generated tokens."""
+    repetition_penalty: float = 1.0
+    """As transformers defines it, over the prompt and the generated tokens."""
+    logprobs: int | None = None
+    """How many alternatives, up to MAX_LOGPROBS, to report beside each token."""
+    echo: bool = False
+    ignore_eos: bool = False
+
+
+MAX_LOGPROBS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class TokenLogprob:
+    """A token's log-probability under the model, before temperature and penalties."""
+
+    token: str
+    logprob: float | None
+    """None for the first token of an echoed prompt, which nothing predicts."""
+    text_offset: int
+    """Where the token starts in the completion's text, in characters."""
+    top: dict[str, float] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """The next part of a completion; a whole completion is its pieces joined."""
+
+    text: str
+    token_ids: tuple[int, ...] = ()
+    """Generated since the last piece, even if their text is still held back."""
+    logprobs: tuple[TokenLogprob, ...] = ()
+    finish_reason: FinishReason | None = None
+    """Set on the last piece, and on no other."""
+    prompt_tokens: int = 0
+    index: int = field(default=0, kw_only=True)
+    """Which completion this belongs to, when one call asks for several."""
+
+    @classmethod
+    def join(cls, pieces: Sequence[Self]) -> Self:
+        last = pieces[-1]
+        return cls(
+            "".join(piece.text for piece in pieces),
+            tuple(token for piece in pieces for token in piece.token_ids),
+            tuple(entry for piece in pieces for entry in piece.logprobs),
+            last.finish_reason,
+            last.prompt_tokens,
+            index=last.index,
+        )

@@ -1,0 +1,58 @@
+"""Tensors, and the form in which they cross processes.
+
+A tensor is a NumPy array. A string tensor has dtype `object` and holds `bytes`.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Tensor = NDArray[Any]
+Tensors = dict[str, Tensor]
+
+STRING = "string"
+
+
+def dtype_name(tensor: Tensor) -> str:
+    """NumPy's name for the element type, or `string`."""
+    return STRING if tensor.dtype == object else tensor.dtype.name
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    return np.dtype(object if name == STRING else name)
+
+
+def string_tensor(items: Iterable[str | bytes]) -> Tensor:
+    """A vector of strings. NumPy's own string types would drop trailing zero bytes."""
+    return np.fromiter((i.encode() if isinstance(i, str) else i for i in items), dtype=object)
+
+
+@dataclass(frozen=True, slots=True)
+class PackedTensor:
+    """A tensor as dtype, shape and bytes, which does not depend on either side's NumPy."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    data: bytes | tuple[bytes, ...]
+
+    @classmethod
+    def pack(cls, tensor: Tensor) -> Self:
+        data = tuple(tensor.flat) if tensor.dtype == object else tensor.tobytes()
+        return cls(dtype_name(tensor), tensor.shape, data)
+
+    def unpack(self) -> Tensor:
+        """The tensor again. A numeric one is a read-only view of `data`."""
+        if isinstance(self.data, tuple):
+            return string_tensor(self.data).reshape(self.shape)
+        return np.frombuffer(self.data, self.dtype).reshape(self.shape)
+
+
+def pack_all(tensors: Mapping[str, Tensor]) -> dict[str, PackedTensor]:
+    return {name: PackedTensor.pack(tensor) for name, tensor in tensors.items()}
+
+
+def unpack_all(packed: Mapping[str, PackedTensor]) -> Tensors:
+    return {name: tensor.unpack() for name, tensor in packed.items()}

@@ -1,0 +1,1 @@
+"""Continuous batching for language models, in plain Python. It owns no tensors."""

@@ -1,0 +1,1 @@
+"""A model's life inside one process: fetched, loaded, warmed, replaced, released."""

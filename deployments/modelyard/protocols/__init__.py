@@ -1,0 +1,1 @@
+"""Wire formats, translated to and from the core types."""

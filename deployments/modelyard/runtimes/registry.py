@@ -1,0 +1,28 @@
+"""Which module runs each `type` of model. A module is imported only where it is loaded."""
+
+import importlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from modelyard.core.contracts import LoadOptions
+
+
+@dataclass(frozen=True)
+class RuntimeEntry:
+    module: str
+    kind: Literal["tensor", "language"]
+    framework: Literal["tensorflow", "jax", "mxnet"]
+    default_batch_size: int
+
+    def load(self, path: Path, options: LoadOptions) -> Any:
+        """A `TensorRuntime` or a `LanguageRuntime`, as `kind` says."""
+        return importlib.import_module(f"modelyard.runtimes.{self.module}").load(path, options)
+
+
+RUNTIMES = {
+    "tensorflow": RuntimeEntry("tensorflow.runtime", "tensor", "tensorflow", 64),
+    "mxnet": RuntimeEntry("mxnet.runtime", "tensor", "mxnet", 64),
+    "bert": RuntimeEntry("bert.runtime", "tensor", "jax", 64),
+    "gpt2": RuntimeEntry("gpt2.runtime", "language", "jax", 16),
+}

@@ -1,0 +1,1 @@
+"""From a `source` URI to a verified local path."""
