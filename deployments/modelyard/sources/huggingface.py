@@ -1,0 +1,91 @@
+"""`hf://` sources: the files of a Hugging Face model that the runtimes read."""
+
+import logging
+import re
+from pathlib import Path, PurePosixPath
+
+from huggingface_hub import HfApi, hf_hub_url, try_to_load_from_cache
+from huggingface_hub.errors import HfHubHTTPError
+from huggingface_hub.hf_api import ModelInfo
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+
+from modelyard.core.contracts import Progress
+from modelyard.core.errors import LoadError
+from modelyard.sources.download import CONNECT_SECONDS, declared_size, open_url, save
+from modelyard.sources.meter import Meter
+from modelyard.sources.store import cached, last_used, path_inside, sha256_of
+from modelyard.sources.uri import split_hub_model
+
+logger = logging.getLogger(__name__)
+
+_USED_SUFFIXES = (".safetensors", ".json", ".txt", ".model")
+# sentence-transformers keeps its modules in folders such as 1_Pooling and 2_Dense.
+_MODULE_FOLDER = re.compile(r"\d+_\w+")
+_REMEDY = (
+    "Check the name and the revision, set HF_TOKEN if the model is private or gated, "
+    "or give a local copy as the source."
+)
+_OFFLINE_REMEDY = (
+    "Check the network and HF_HUB_OFFLINE, name a mirror in HF_ENDPOINT, "
+    "or give a local copy as the source."
+)
+
+
+def fetch_hub_model(source: str, progress: Progress) -> Path:
+    repository, revision = split_hub_model(source)
+    key = f"hf://{repository}@{revision}"
+    try:
+        model = HfApi().model_info(
+            repository, revision=revision, files_metadata=True, timeout=CONNECT_SECONDS
+        )
+    except Exception as error:  # The client's network errors share no base class with its own.
+        status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
+        reason = f"answered {status}" if status else f"cannot be reached ({type(error).__name__})"
+        if copy := last_used(key, progress) or _in_shared_cache(repository, revision):
+            logger.warning("Hugging Face %s; using the cached copy of %s", reason, key)
+            return copy
+        raise LoadError(
+            f"Could not fetch {key}: Hugging Face {reason}, and there is no cached copy",
+            _REMEDY if status in (401, 403, 404) else _OFFLINE_REMEDY,
+        ) from None
+    return cached(
+        key,
+        model.sha or "",
+        lambda folder: _download(repository, model, folder, progress),
+        progress,
+    )
+
+
+def _download(repository: str, model: ModelInfo, folder: Path, progress: Progress) -> Path:
+    files = [file for file in model.siblings or () if _is_used(file.rfilename)]
+    if not any(file.rfilename.endswith(".safetensors") for file in files):
+        raise LoadError(
+            f"hf://{repository} has no weights in safetensors",
+            "Choose a revision that has them, or convert the model and give its folder.",
+        )
+    for file in files:
+        target = path_inside(folder, file.rfilename)
+        url = hf_hub_url(repository, file.rfilename, revision=model.sha)
+        with open_url(url, _REMEDY, build_hf_headers()) as response:
+            meter = Meter(f"downloading {target.name}", declared_size(response), progress)
+            save(response, target, meter)
+        if file.lfs and sha256_of(target) != file.lfs.sha256:
+            raise LoadError(
+                f"{file.rfilename} of hf://{repository} does not match its published checksum",
+                "Try again, and check any proxy or mirror on the way.",
+            )
+    return folder
+
+
+def _is_used(name: str) -> bool:
+    path = PurePosixPath(name)
+    in_model = len(path.parts) == 1 or _MODULE_FOLDER.fullmatch(str(path.parent))
+    return bool(in_model) and path.suffix in _USED_SUFFIXES
+
+
+def _in_shared_cache(repository: str, revision: str) -> Path | None:
+    """What `hf download` left, which is how a machine without a network is often prepared."""
+    config = try_to_load_from_cache(repository, "config.json", revision=revision)
+    if isinstance(config, str) and any(Path(config).parent.glob("*.safetensors")):
+        return Path(config).parent
+    return None
