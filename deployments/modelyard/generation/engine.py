@@ -1,0 +1,147 @@
+"""The loop that runs a model: admit, step, deliver. Jobs join and leave between steps."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from modelyard.core.errors import InferenceFailed, ModelUnavailable, ModelyardError, summarize
+from modelyard.core.generation import Piece
+from modelyard.generation.contract import SlotModel
+from modelyard.generation.scheduler import Job, Scheduler
+
+logger = logging.getLogger(__name__)
+Result = TypeVar("Result")
+
+
+class Engine:
+    def __init__(
+        self, model: SlotModel, prompt_tokens_per_turn: int = 1024, hung_after_s: float = 120
+    ) -> None:
+        self._model = model
+        self._hung_after_s = hung_after_s
+        self._scheduler = Scheduler(model.slots, prompt_tokens_per_turn)
+        # Guards the scheduler. It is never held while the model or a sink runs.
+        self._changed = threading.Condition()
+        self._stopped: str | None = None
+        self._turn_started: float | None = None
+        self._thread = threading.Thread(target=self._run, name="generation", daemon=True)
+        self._thread.start()
+
+    def submit(self, jobs: Sequence[Job]) -> None:
+        with self._changed:
+            if self._stopped is None:
+                for job in jobs:
+                    self._scheduler.add(job)
+                self._changed.notify()
+                return
+        self._turn_away(jobs)
+
+    def cancel(self, job: Job) -> None:
+        with self._changed:
+            self._scheduler.end(job)
+
+    def load_factor(self) -> tuple[int, int]:
+        with self._changed:
+            return self._scheduler.counts()
+
+    def check_health(self) -> None:
+        if self._stopped is not None:
+            raise ModelUnavailable(self._stopped)
+        started = self._turn_started
+        if started is not None and time.monotonic() - started > self._hung_after_s:
+            raise ModelUnavailable(f"A generation step has run for over {self._hung_after_s:g} s.")
+
+    def close(self) -> None:
+        self._stop("The model is shutting down. Send the request again.")
+        if threading.current_thread() is not self._thread:
+            self._thread.join(self._hung_after_s)
+
+    def _run(self) -> None:
+        try:
+            while (admitted := self._next_turn()) is not None:
+                self._prefill(admitted)
+                self._step()
+        except BaseException as error:
+            logger.exception("The generation engine has died")
+            self._stop(f"The generation engine has died: {summarize(error)}")
+
+    def _next_turn(self) -> list[Job] | None:
+        """Wait for work. Returns the jobs that have just got a slot, or None when stopped."""
+        with self._changed:
+            self._turn_started = None
+            self._changed.wait_for(lambda: self._stopped or not self._scheduler.idle)
+            self._turn_started = time.monotonic()
+            return None if self._stopped else self._scheduler.admit()
+
+    def _prefill(self, admitted: list[Job]) -> None:
+        groups = [admitted] if admitted else []
+        while groups:
+            jobs = groups.pop()
+            try:
+                results = self._model.admit([job.occupant for job in jobs])
+            except Exception as error:
+                self._recover(error, at_fault=jobs if len(jobs) == 1 else [])
+                # The slots are lost. Filling them again singly also finds the job at fault.
+                groups = [[job] for job in self._running()]
+                continue
+            for job, scored in zip(jobs, results, strict=True):
+                if not job.begun:
+                    job.begun = True
+                    self._record(job, job.completion.begin, scored)
+
+    def _step(self) -> None:
+        if not (jobs := self._running()):
+            return
+        try:
+            choices = self._model.step([job.occupant for job in jobs])
+        except Exception as error:
+            self._recover(error, at_fault=jobs)
+            return
+        for job, choice in zip(jobs, choices, strict=True):
+            self._record(job, job.completion.extend, choice)
+
+    def _running(self) -> list[Job]:
+        with self._changed:
+            return self._scheduler.running
+
+    def _recover(self, error: Exception, at_fault: Sequence[Job]) -> None:
+        logger.error("The model failed", exc_info=error)
+        for job in at_fault:
+            self._deliver(job, InferenceFailed(f"The model failed: {summarize(error)}"))
+        self._model.reset()
+
+    def _record(
+        self, job: Job, write: Callable[[Result], Piece | None], result: Result | ModelyardError
+    ) -> None:
+        try:
+            outcome = result if isinstance(result, ModelyardError) else write(result)
+        except Exception as error:
+            logger.exception("Decoding a completion failed")
+            outcome = InferenceFailed(f"Decoding the completion failed: {summarize(error)}")
+        if outcome is not None:
+            self._deliver(job, outcome)
+
+    def _deliver(self, job: Job, outcome: Piece | ModelyardError) -> None:
+        last = isinstance(outcome, ModelyardError) or outcome.finish_reason is not None
+        with self._changed:
+            wanted = self._scheduler.end(job) if last else not job.ended
+        if not wanted:
+            return
+        try:
+            job.sink(outcome)
+        except Exception:
+            logger.exception("A completion's receiver failed, so the completion is cancelled")
+            self.cancel(job)
+
+    def _stop(self, reason: str) -> None:
+        with self._changed:
+            self._stopped = self._stopped or reason
+            jobs = self._scheduler.running + self._scheduler.waiting
+            self._changed.notify()
+        self._turn_away(jobs)
+
+    def _turn_away(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            self._deliver(job, ModelUnavailable(self._stopped))

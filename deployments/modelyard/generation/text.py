@@ -1,0 +1,65 @@
+"""Tokens to text, one at a time, without ever having to take text back."""
+
+from collections.abc import Callable, Sequence
+
+_INCOMPLETE = "\ufffd"
+_CONTEXT_TOKENS = 4  # enough for any UTF-8 character
+
+
+class Detokenizer:
+    """Holds back a character until its last byte has come.
+
+    A token's text can depend on the one before (a leading space, say), so each is decoded in a
+    window that starts a little earlier.
+    """
+
+    def __init__(self, decode: Callable[[Sequence[int]], str], after: Sequence[int] = ()) -> None:
+        self._decode = decode
+        self._restart(list(after[-_CONTEXT_TOKENS:]))
+
+    def push(self, token: int) -> str:
+        self._window.append(token)
+        text = self._decode(self._window)
+        whole = text.rstrip(_INCOMPLETE)
+        fresh = whole[self._given :]
+        self._given += len(fresh)
+        if whole == text:
+            self._restart(self._window[-_CONTEXT_TOKENS:])
+        return fresh
+
+    def flush(self) -> str:
+        """What is held back, now that no more will come."""
+        return self._decode(self._window)[self._given :]
+
+    def _restart(self, context: list[int]) -> None:
+        text = self._decode(context)
+        if text.endswith(_INCOMPLETE):
+            context, text = [], ""
+        self._window, self._given = context, len(text)
+
+
+class StopFilter:
+    """Passes text on up to the first stop string, holding back what might be the start of one."""
+
+    def __init__(self, stops: Sequence[str]) -> None:
+        self._stops = stops
+        self._held = ""
+        self.stopped = False
+
+    def push(self, text: str) -> str:
+        if self.stopped:
+            return ""
+        text = self._held + text
+        matches = [at for stop in self._stops if (at := text.find(stop)) >= 0]
+        if matches:
+            self._held, self.stopped = "", True
+            return text[: min(matches)]
+        safe = next((at for at in range(len(text)) if self._might_stop(text[at:])), len(text))
+        self._held = text[safe:]
+        return text[:safe]
+
+    def flush(self) -> str:
+        return self._held
+
+    def _might_stop(self, tail: str) -> bool:
+        return any(stop.startswith(tail) for stop in self._stops)

@@ -1,0 +1,31 @@
+"""Loads a GPT-2 checkpoint as a `LanguageRuntime`."""
+
+from pathlib import Path
+
+from modelyard.core.contracts import LanguageRuntime, LoadOptions
+from modelyard.generation.runtime import EngineRuntime, Pair
+from modelyard.generation.scheduler import Job
+from modelyard.runtimes.gpt2.model import Gpt2Model
+from modelyard.runtimes.gpt2.network import Architecture
+from modelyard.runtimes.gpt2.tokenizer import CheckpointTokenizer
+from modelyard.runtimes.gpt2.weights import read_config, read_end_tokens, read_weights
+from modelyard.runtimes.jax_common.device import place
+
+
+def load(path: Path, options: LoadOptions) -> LanguageRuntime[Job, Pair]:
+    options.progress("reading weights")
+    config = read_config(path)
+    tokenizer = CheckpointTokenizer(path, config)
+    end_tokens = read_end_tokens(path, config)
+    placement = place(options)
+    weights = read_weights(path, config, placement)
+
+    options.progress("compiling")
+    architecture = Architecture(
+        heads=config.n_head,
+        epsilon=config.layer_norm_epsilon,
+        activation=config.activation_function,
+        on_cpu=placement.device.platform == "cpu",
+    )
+    model = Gpt2Model(architecture, weights, placement, options.max_batch_size, end_tokens)
+    return EngineRuntime(model, tokenizer, placement.description)

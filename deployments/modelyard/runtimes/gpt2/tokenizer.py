@@ -1,0 +1,57 @@
+"""A checkpoint's own tokenizer, in the form that the engine takes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tokenizers.decoders import ByteLevel
+from transformers import AutoTokenizer
+
+from modelyard.core.errors import LoadError, summarize
+
+# Byte-level BPE spells a printable byte as itself, and the others as U+0100 onwards.
+_PRINTABLE = [byte for byte in range(256) if chr(byte).isprintable() and byte != 0x20]
+_OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
+_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(256 + index): byte for index, byte in enumerate(_OTHERS)
+}
+
+
+class CheckpointTokenizer:
+    """Calls the Rust tokenizer directly: transformers' wrapper is not safe between threads."""
+
+    def __init__(self, folder: Path, config: Any) -> None:
+        remedy = "Put tokenizer.json, or vocab.json and merges.txt, beside the weights."
+        try:
+            wrapper: Any = AutoTokenizer.from_pretrained(
+                folder, config=config, local_files_only=True, trust_remote_code=False
+            )
+            self._backend = wrapper.backend_tokenizer
+        except Exception as error:  # the Rust library raises plain Exception
+            raise LoadError(f"Cannot read the tokenizer: {summarize(error)}", remedy) from error
+        # Given no files, transformers makes a tokenizer that turns all text into nothing.
+        if self._backend.get_vocab_size(with_added_tokens=False) <= len(wrapper.all_special_ids):
+            raise LoadError(f"{folder} has no tokenizer", remedy)
+        self._backend.no_truncation()
+        self._backend.no_padding()
+        self._byte_level = isinstance(self._backend.decoder, ByteLevel)
+        self.max_token_characters: int = max(map(len, self._backend.get_vocab()))
+        self.start_token: int | None = wrapper.bos_token_id
+
+    def encode(self, text: str, *, continuation: bool = False) -> list[int]:
+        return list(self._backend.encode(text, add_special_tokens=not continuation).ids)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self._backend.decode(tokens, skip_special_tokens=False))
+
+    def label(self, token: int) -> str:
+        """Part of a character is written as OpenAI writes it: `bytes:\\xe2\\x80`."""
+        spelling: str | None = self._backend.id_to_token(token)
+        if spelling is None:
+            return f"token_id:{token}"
+        if not self._byte_level:
+            return spelling
+        text = self.decode([token])
+        if "\ufffd" in text and set(spelling) <= _BYTE_OF.keys():
+            return "bytes:" + "".join(f"\\x{_BYTE_OF[letter]:02x}" for letter in spelling)
+        return text

@@ -1,0 +1,104 @@
+"""From a Hugging Face folder to GPT-2's settings and weights."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from transformers import GPT2Config
+
+from modelyard.core.errors import LoadError, excerpt, summarize
+from modelyard.core.tensors import Tensor
+from modelyard.runtimes.gpt2.network import ACTIVATIONS, Affine, Block, Head
+from modelyard.runtimes.jax_common.checkpoint import read_checkpoint
+from modelyard.runtimes.jax_common.device import Placement
+
+
+@dataclass(frozen=True)
+class Weights:
+    token_embedding: Tensor
+    position_embedding: Tensor
+    """Both stay on the host, where the tokens are, and keep their full precision."""
+    blocks: list[Block]
+    head: Head
+
+
+def read_config(folder: Path) -> Any:
+    remedy = "Name a Hugging Face folder that holds a GPT-2 language model."
+    try:
+        settings = json.loads((folder / "config.json").read_bytes())
+        kind = settings.get("model_type", "gpt2")
+        if kind != "gpt2":
+            raise LoadError(f"config.json has model_type {excerpt(kind)}, not 'gpt2'", remedy)
+        config = GPT2Config.from_dict(settings)
+    except LoadError:
+        raise
+    except Exception as error:  # transformers' validation errors share no base class
+        raise LoadError(f"Cannot read config.json: {summarize(error)}", remedy) from error
+    for name in ("add_cross_attention", "pruned_heads", "quantization_config"):
+        if settings.get(name):
+            raise LoadError(f"config.json sets {name}, which is not supported", remedy)
+    if config.activation_function not in ACTIVATIONS:
+        raise LoadError(
+            f"activation_function {excerpt(config.activation_function)} is not supported",
+            f"Use a checkpoint with one of: {', '.join(ACTIVATIONS)}.",
+        )
+    if config.n_head < 1 or config.n_embd % config.n_head:
+        raise LoadError(f"n_head {config.n_head} does not divide n_embd {config.n_embd}", remedy)
+    return config
+
+
+def read_end_tokens(folder: Path, config: Any) -> frozenset[int]:
+    """generation_config.json has the last word, as it does in transformers."""
+    ends = config.eos_token_id
+    if (file := folder / "generation_config.json").is_file():
+        try:
+            ends = json.loads(file.read_bytes()).get("eos_token_id", ends)
+        except (OSError, ValueError, AttributeError) as error:
+            raise LoadError(
+                f"Cannot read {file.name}: {summarize(error)}", "Mend or delete the file."
+            ) from error
+    return frozenset([ends] if isinstance(ends, int) else ends or ())
+
+
+def read_weights(folder: Path, config: Any, placement: Placement) -> Weights:
+    checkpoint = read_checkpoint(folder, strip_prefix="transformer.")
+    width, inner = config.n_embd, config.n_inner or 4 * config.n_embd
+
+    def put(tensor: Any, dtype: Any = np.float32) -> Any:
+        return jax.device_put(np.asarray(tensor, dtype, order="C"), placement.device)
+
+    def norm(name: str) -> Affine:
+        return Affine(*(put(checkpoint.require(f"{name}.{p}", (width,))) for p in Affine._fields))
+
+    def dense(name: str, inputs: int, outputs: int) -> Affine:
+        weight = checkpoint.require(f"{name}.weight", (inputs, outputs))
+        bias = checkpoint.require(f"{name}.bias", (outputs,))
+        return Affine(put(weight.T, placement.dtype), put(bias))
+
+    def block(layer: int) -> Block:
+        scale = (width // config.n_head) ** -0.5 if config.scale_attn_weights else 1.0
+        return Block(
+            norm(f"h.{layer}.ln_1"),
+            dense(f"h.{layer}.attn.c_attn", width, 3 * width),
+            dense(f"h.{layer}.attn.c_proj", width, width),
+            norm(f"h.{layer}.ln_2"),
+            dense(f"h.{layer}.mlp.c_fc", width, inner),
+            dense(f"h.{layer}.mlp.c_proj", inner, width),
+            put(scale / (layer + 1) if config.scale_attn_by_inverse_layer_idx else scale),
+        )
+
+    # Tied weights are saved once, under either name. Where both are saved, both are used.
+    table = (config.vocab_size, width)
+    names = ["wte.weight", "lm_head.weight"]
+    if config.tie_word_embeddings:
+        names = [name for name in names if name in checkpoint] or names
+    embedding = checkpoint.require(names[0], table)
+    output = embedding if len(names) == 1 else checkpoint.require(names[1], table)
+    head = Head(norm("ln_f"), put(output, placement.dtype))
+    if output is embedding and placement.device.platform == "cpu" and placement.dtype == np.float32:
+        embedding = np.asarray(head.weight)  # a view, so the table is held once
+    positions = checkpoint.require("wpe.weight", (config.n_positions, width)).astype(np.float32)
+    return Weights(embedding, positions, [block(layer) for layer in range(config.n_layer)], head)
