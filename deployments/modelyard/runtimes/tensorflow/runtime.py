@@ -1,0 +1,111 @@
+"""`type: tensorflow`: any SavedModel or TF Hub module, with every signature."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import tensorflow as tf
+from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
+
+from modelyard.core.contracts import LoadOptions, TensorRuntime, TextInterface
+from modelyard.core.errors import LoadError
+from modelyard.core.signatures import DEFAULT_SIGNATURE, Signature
+from modelyard.core.tensors import Tensors
+from modelyard.runtimes.tensorflow import devices
+from modelyard.runtimes.tensorflow.effects import GraphOps, is_random, mutates
+from modelyard.runtimes.tensorflow.errors import cause_of, load_step
+from modelyard.runtimes.tensorflow.functions import GraphFunction, describe
+from modelyard.runtimes.tensorflow.meta_graph import read_meta_graph
+from modelyard.runtimes.tensorflow.restore import callable_signatures, restore
+from modelyard.runtimes.tensorflow.reusable import restore_reusable
+from modelyard.runtimes.tensorflow.text import find_encoder, keep_every_row
+from modelyard.runtimes.tensorflow.trials import Run, find_fixed_batch, warm_up
+
+logger = logging.getLogger(__name__)
+
+_HUB_DEFAULT_SIGNATURE = "default"
+
+
+def load(path: Path, options: LoadOptions) -> TensorRuntime:
+    devices.configure_eager_devices(options)
+    options.progress("reading the graph")
+    meta_graph = read_meta_graph(path, options.gpu)
+    session = tf.compat.v1.Session(graph=tf.Graph(), config=devices.session_config(options))
+    try:
+        options.progress("restoring variables and tables")
+        if definitions := callable_signatures(meta_graph):
+            restore(session, meta_graph, path)
+            graph_ops = GraphOps(meta_graph.graph_def)
+        else:
+            definitions = {DEFAULT_SIGNATURE: restore_reusable(session, path)}
+            graph_ops = GraphOps(session.graph.as_graph_def())
+        options.progress("warming up")
+        with load_step(f"{path} could not be prepared"):
+            return TensorFlowRuntime(session, _compile(session, definitions, path), graph_ops)
+    except BaseException:
+        session.close()
+        raise
+
+
+def _compile(
+    session: tf.compat.v1.Session, definitions: Mapping[str, SignatureDef], path: Path
+) -> dict[Signature, Run]:
+    """The signatures that can run, the default first. One that cannot does not stop the rest."""
+    defaults = (DEFAULT_SIGNATURE, _HUB_DEFAULT_SIGNATURE)
+    functions: dict[Signature, Run] = {}
+    faults = []
+    for name in sorted(definitions, key=lambda n: (*(n != default for default in defaults), n)):
+        try:
+            signature = describe(name, definitions[name], session.graph)
+            functions[signature] = GraphFunction(session, signature)
+        except (tf.errors.OpError, KeyError, ValueError) as error:
+            faults.append(f"{name}: {cause_of(error)}")
+            logger.warning("%s has a signature that cannot be served: %s", path, faults[-1])
+    if not functions:
+        raise LoadError(
+            f"No signature of {path} can run: {'; '.join(faults)}",
+            "Export it with a signature of plain tensors and standard ops.",
+        )
+    return functions
+
+
+class TensorFlowRuntime:
+    def __init__(
+        self, session: tf.compat.v1.Session, functions: Mapping[Signature, Run], graph: GraphOps
+    ) -> None:
+        self.device = devices.describe_device(session)
+        self.signatures: dict[str, Signature] = {}
+        self.text: TextInterface | None = None
+        self._session = session
+        self._runs: dict[str, Run] = {}
+
+        reached = {
+            signature: graph.between(
+                feeds=(spec.graph_name for spec in signature.inputs),
+                fetches=(spec.graph_name for spec in signature.outputs),
+            )
+            for signature in functions
+        }
+        # What one signature writes, any other may read.
+        self._mutable = any(mutates(op) for ops in reached.values() for op in ops)
+        for signature, ops in reached.items():
+            stateful = self._mutable or any(map(is_random, ops))
+            self._add(replace(signature, stateful=stateful), functions[signature], ops)
+
+    def _add(self, signature: Signature, run: Run, ops: frozenset[str]) -> None:
+        signature = replace(signature, fixed_batch=find_fixed_batch(run, signature))
+        if encoder := find_encoder(run, signature, ops):
+            run = run if self._mutable else keep_every_row(run, encoder)
+            self.text = self.text or encoder.interface
+        else:
+            warm_up(run, signature)
+        self.signatures[signature.name] = signature
+        self._runs[signature.name] = run
+
+    def predict(self, signature: str, inputs: Tensors) -> Tensors:
+        return self._runs[signature](inputs)
+
+    def close(self) -> None:
+        self._runs.clear()
+        self._session.close()
