@@ -18,8 +18,9 @@ _HARMLESS = (
     # Control flow, whose functions are looked at in their turn.
     *("StatefulPartitionedCall", "If", "Case", "While", "Ref*"),
     # Scratch space that lasts one run.
-    *("TensorArray*", "Stack*"),
-    *("Assert", "CheckNumerics*", "Print*"),
+    *("TensorArray*", "Stack*", "Empty", "DeepCopy"),
+    # Marked only so that the optimiser leaves them alone.
+    *("Assert", "CheckNumerics*", "Print*", "GuaranteeConst", "DeviceIndex", "CudnnRNN*"),
 )
 _RANDOM = ("Random*", "*TruncatedNormal", "Multinomial", "*CandidateSampler", "SampleDistorted*")
 

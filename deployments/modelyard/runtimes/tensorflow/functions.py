@@ -53,7 +53,7 @@ def _dtype(name: str, tensor: tf.Tensor) -> str:
         return STRING
     if not (dtype.is_floating or dtype.is_integer or dtype.is_complex or dtype.is_bool):
         raise ValueError(f"{name} has type {dtype.name}, which a request cannot carry")
-    return np.dtype(dtype.as_numpy_dtype).name
+    return str(np.dtype(dtype.as_numpy_dtype))
 
 
 def _shape(info: TensorInfo, tensor: tf.Tensor) -> tuple[int | None, ...] | None:

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+import tensorflow.compat.v1 as tf1
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
 
 from modelyard.core.errors import LoadError
 from modelyard.runtimes.tensorflow.errors import load_step
-
-tf1 = tf.compat.v1
 
 _ADD_SIGNATURE = "Save it with `signatures=`."
 

@@ -17,8 +17,10 @@ MAX_TEXT_BYTES = 16_384
 
 _VECTOR_NAMES = ("default", "outputs", "embeddings", "sentence_embedding", "pooled_output")
 # These show that a string input holds records or files.
-_BINARY_PARSERS = ("Parse*Example*", "ParseTensor", "DecodeProto*", "DecodeWav", "Decode*Jpeg")
-_BINARY_PARSERS += ("DecodeImage", "DecodePng", "DecodeGif", "DecodeBmp")
+_BINARY_PARSERS = (
+    *("Parse*Example*", "ParseTensor", "DecodeProto*", "DecodeWav", "Decode*Jpeg"),
+    *("DecodeImage", "DecodePng", "DecodeGif", "DecodeBmp"),
+)
 _SENTENCES = (b"the cat sat on a mat", b"a dog", b"it is a long way to the sea")
 _MAYBE_NO_TOKENS = (b"", b" ", b"?!", b"zqxjkv")
 _LAST_ROW = b"the a"
