@@ -1,0 +1,1 @@
+"""MXNet checkpoints: read here without MXNet, and run in a child process that has it."""

@@ -1,0 +1,159 @@
+"""The child process: a script that runs in MXNet's environment, where Modelyard is absent.
+
+Its main thread owns the weights and every executor, and answers one message at a time.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import runpy
+import signal
+import socket
+import sys
+import threading
+import time
+from collections import OrderedDict
+from pathlib import Path
+from typing import Any
+
+MAX_EXECUTORS = 16
+MAX_BOUND_INPUT_BYTES = 64 * 2**20
+"""An executor's buffers grow with its inputs, so fewer large executors are kept."""
+
+
+class ShapesDoNotFit(Exception):
+    pass
+
+
+class Model:
+    def __init__(
+        self, symbol: str, params: str, dtypes: dict[str, str], loss_heads: list[int], gpu: bool
+    ) -> None:
+        import mxnet
+
+        self.mx = mx = mxnet
+        self.context = mx.gpu() if gpu and mx.context.num_gpus() else mx.cpu()
+        self.symbol = mx.sym.load_json(with_plain_labels(symbol, loss_heads))
+        self.dtypes = dtypes
+        self.arguments = self.symbol.list_arguments()
+        self.states = self.symbol.list_auxiliary_states()
+        stored = {re.sub("^(arg|aux):", "", k): v for k, v in mx.nd.load(params).items()}
+        self.weights = {
+            name: (array if array.stype == "default" else array.tostype("default")).as_in_context(
+                self.context
+            )
+            for name, array in stored.items()
+            if name in {*self.arguments, *self.states}
+        }
+        if missing := [name for name in self.states if name not in self.weights]:
+            raise ValueError(f"the weights lack {', '.join(missing[:3])}")
+        weight_types = {k: v.dtype for k, v in self.weights.items() if k in self.arguments}
+        self.argument_types, self.output_types, _ = self.symbol.infer_type(**dtypes, **weight_types)
+        self.executors: OrderedDict[Any, tuple[Any, int]] = OrderedDict()
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "device": "gpu:0" if self.context.device_type == "gpu" else "cpu",
+            "output_dtypes": [dtype.__name__.rstrip("_") for dtype in self.output_types],
+        }
+
+    def infer(self, shapes: list[Any]) -> tuple[list[Any], list[Any]]:
+        """The shapes of every argument and output, given those of the inputs."""
+        known = {k: v.shape for k, v in self.weights.items() if k in self.arguments}
+        known.update(zip(self.dtypes, map(tuple, shapes)))  # noqa: B905
+        try:
+            arguments, outputs, _ = self.symbol.infer_shape(**known)
+        except Exception as error:
+            raise ShapesDoNotFit(plain_words(error)) from error
+        if outputs is None or any(size <= 0 for shape in outputs for size in shape):
+            raise ShapesDoNotFit("they leave an output empty, or of unknown shape")
+        return arguments, outputs
+
+    def run(self, tensors: list[Any]) -> list[Any]:
+        key = tuple(tensor.shape for tensor in tensors)
+        # Taken out while it runs, so that an executor that fails is not used again.
+        executor, size = self.executors.pop(key, None) or self.bind(tensors)
+        for position, name in enumerate(self.dtypes):
+            executor.arg_dict[name][:] = tensors[position]
+        outputs = [output.asnumpy() for output in executor.forward(is_train=False)]
+        self.executors[key] = executor, size
+        return outputs
+
+    def bind(self, tensors: list[Any]) -> tuple[Any, int]:
+        shapes, _ = self.infer([tensor.shape for tensor in tensors])
+        size = sum(tensor.nbytes for tensor in tensors)
+        while self.executors and (
+            len(self.executors) >= MAX_EXECUTORS
+            or size + sum(held for _, held in self.executors.values()) > MAX_BOUND_INPUT_BYTES
+        ):
+            self.executors.popitem(last=False)
+        arguments = [
+            self.weights[name]
+            if name in self.weights
+            else self.mx.nd.zeros(shapes[i], self.context, self.argument_types[i])
+            for i, name in enumerate(self.arguments)
+        ]
+        states = [self.weights[name] for name in self.states]
+        return self.symbol.bind(self.context, arguments, grad_req="null", aux_states=states), size
+
+
+def with_plain_labels(symbol: str, loss_heads: list[int]) -> str:
+    """Give each loss head a label of its own, whose shape MXNet can always work out."""
+    graph = json.loads(symbol)
+    nodes = graph["nodes"]
+    for index in loss_heads:
+        inputs = nodes[index]["inputs"]
+        inputs[1:] = [[len(nodes), 0, 0]]
+        graph["arg_nodes"].append(len(nodes))
+        nodes.append({"op": "null", "name": f"__unused_label_{index}", "inputs": []})
+    graph.pop("node_row_ptr", None)
+    return json.dumps(graph, ensure_ascii=False)
+
+
+def plain_words(error: BaseException) -> str:
+    """MXNet's message, without its C++ stack, source positions and failed expression."""
+    text = str(error).partition("Stack trace")[0]
+    lines = [line for line in text.splitlines() if not re.match(r"\s*(Traceback|File |\[bt)", line)]
+    noise = r"MXNetError:|\[\d\d:\d\d:\d\d\]|\S+\.(cc|cu|h|hpp):\d+:|Check failed:.*?: (?=\S)"
+    return " ".join(re.sub(noise, "", " ".join(lines)).split())[:400] or type(error).__name__
+
+
+def exit_with(parent: int) -> None:
+    # PR_SET_PDEATHSIG would also fire when the parent's starting thread ends.
+    while os.getppid() == parent:
+        time.sleep(0.25)
+    os._exit(0)
+
+
+def main() -> None:
+    descriptor, parent = map(int, sys.argv[1:])
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to act on.
+    threading.Thread(target=exit_with, args=(parent,), daemon=True).start()
+    wire = runpy.run_path(str(Path(__file__).with_name("wire.py")))
+    stream = socket.socket(fileno=descriptor).makefile("rwb")
+    while True:
+        try:
+            message, tensors = wire["receive"](stream)
+        except (EOFError, ConnectionError):
+            os._exit(0)
+        action, outputs = message.pop("action"), []
+        answer: dict[str, Any] = {}
+        try:
+            if action == "import":
+                answer = {"version": __import__("mxnet").__version__}
+            elif action == "load":
+                model = Model(**message)
+                answer = model.describe()
+            elif action == "infer":
+                answer = {"shapes": model.infer(message["shapes"])[1]}
+            else:
+                outputs = model.run(tensors)
+        except Exception as error:
+            answer = {"error": plain_words(error), "shapes_at_fault": type(error) is ShapesDoNotFit}
+        wire["send"](stream, answer, outputs)
+
+
+if __name__ == "__main__":
+    main()
