@@ -128,6 +128,10 @@ def _check_tar_end(archive: tarfile.TarFile) -> None:
     """tarfile takes a cut or garbled header for the end, and stops before gzip's checksum."""
     stream = archive.fileobj
     assert stream is not None
+    if stream.tell() < archive.offset:  # Following a link went back.
+        stream.seek(archive.offset)
+        if any(stream.read(tarfile.BLOCKSIZE)):
+            raise tarfile.ReadError("a header is damaged")
     has_end_block = stream.tell() >= archive.offset + tarfile.BLOCKSIZE
     if not has_end_block or stream.read(16 * _CHUNK_BYTES).strip(b"\0"):
         raise tarfile.ReadError("it is cut short, or a header is damaged")
