@@ -166,6 +166,7 @@ def test_each_kind_of_folder_agrees_with_sentence_transformers(tmp_path, compile
         ("config.json", {"position_embedding_type": "alibi"}, "'alibi'"),
         ("config.json", {"hidden_size": 32}, "the config implies"),
         ("config.json", {"vocab_size": 50}, "tokenizer has 109 tokens"),
+        ("config.json", {"vocab_size": "109"}, "vocab_size '109', where a positive integer"),
         ("config.json", None, "no config.json"),
         ("tokenizer.json", None, "no tokenizer.json"),
         ("model.safetensors", None, "no model.safetensors"),
@@ -183,6 +184,13 @@ def test_a_folder_that_cannot_run_is_refused_by_name(tmp_path, file, change, mes
         write_json(target, saved + change if isinstance(saved, list) else saved | change)
     with pytest.raises(LoadError, match=message):
         bert.load(tmp_path, FLOAT32)
+
+
+def test_an_accelerators_padded_rows_give_the_same_vectors(tmp_path, monkeypatch, compile_late):
+    packer = bert.Packer.for_device(50, is_cpu=False)
+    monkeypatch.setattr(bert.Packer, "for_device", lambda *_, **__: packer)
+    vectors = embed(bert.load(write_tiny_bert(tmp_path), FLOAT32), TEXTS, truncate=True)
+    np.testing.assert_allclose(vectors, EXPECTED["tiny"]["plain"], atol=1e-5, rtol=0)
 
 
 def test_loading_needs_neither_transformers_nor_the_server(tmp_path):

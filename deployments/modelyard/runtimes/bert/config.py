@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from modelyard.core.errors import LoadError, excerpt
 from modelyard.runtimes.bert.settings import read_json
@@ -58,12 +58,12 @@ class EncoderConfig:
         _require("is_decoder", saved.get("is_decoder", False), (False,))
         return cls(
             family=family,
-            vocabulary=saved["vocab_size"],
-            hidden=saved["hidden_size"],
-            intermediate=saved["intermediate_size"],
-            layers=saved["num_hidden_layers"],
-            heads=saved["num_attention_heads"],
-            positions=saved["max_position_embeddings"],
+            vocabulary=_size(saved, "vocab_size"),
+            hidden=_size(saved, "hidden_size"),
+            intermediate=_size(saved, "intermediate_size"),
+            layers=_size(saved, "num_hidden_layers"),
+            heads=_size(saved, "num_attention_heads"),
+            positions=_size(saved, "max_position_embeddings"),
             token_types=saved.get("type_vocab_size", 2) if family in ("bert", "roberta") else 0,
             activation=activation,
             epsilon=saved.get("layer_norm_eps", 1e-12),
@@ -78,3 +78,13 @@ def _require(key: str, value: object, supported: tuple[object, ...]) -> None:
             f"and `type: bert` runs only {', '.join(map(str, supported))}",
             "Check the model's `type`, or choose another model.",
         )
+
+
+def _size(saved: dict[str, Any], key: str) -> int:
+    value = saved.get(key)
+    if type(value) is not int or value < 1:
+        raise LoadError(
+            f"config.json has {key} {excerpt(value)}, where a positive integer is expected",
+            "Correct the file, or download the model again.",
+        )
+    return value
