@@ -1,1 +1,1 @@
-"""The types that every layer shares. Needs only NumPy, except `config`, which needs pydantic."""
+"""The types that every layer shares. They need only NumPy."""

@@ -1,0 +1,63 @@
+"""The decoding options of `/v1/completions` and `generate`, with their ranges."""
+
+import secrets
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import Field, field_validator, model_validator
+
+from modelyard.config.mistakes import Strict
+from modelyard.core.generation import MAX_LOGPROBS, GenerationRequest, Prompt
+
+_SEED_RANGE = 2**63
+# Far apart, so that choice 1 of one seed is not choice 0 of the next.
+_SEED_STRIDE = 0x9E3779B97F4A7C15
+
+
+class RequestFields(Strict):
+    """In a request, null means the default, as it does to OpenAI's clients."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: item for key, item in value.items() if item is not None}
+        return value
+
+
+class DecodingOptions(RequestFields):
+    max_tokens: int = Field(16, ge=0)
+    temperature: float = Field(1.0, ge=0, le=100)
+    top_p: float = Field(1.0, ge=0, le=1)
+    top_k: int = Field(0, ge=-1, lt=2**31, description="0 and -1 both mean no limit.")
+    seed: int | None = Field(None, ge=-_SEED_RANGE, lt=2 * _SEED_RANGE)
+    stop: list[Annotated[str, Field(min_length=1, max_length=1000)]] = Field([], max_length=16)
+    n: int = Field(1, ge=1, le=128)
+    logprobs: int | None = Field(None, ge=0, le=MAX_LOGPROBS)
+    echo: bool = False
+    presence_penalty: float = Field(0.0, ge=-2, le=2)
+    frequency_penalty: float = Field(0.0, ge=-2, le=2)
+    repetition_penalty: float = Field(1.0, ge=0.01, le=100)
+    ignore_eos: bool = False
+
+    @field_validator("stop", mode="before", json_schema_input_type=str | list[str])
+    @classmethod
+    def _listed(cls, stop: object) -> object:
+        if isinstance(stop, tuple):
+            return list(stop)
+        return [stop] if isinstance(stop, str) else stop
+
+    def requests(self, prompts: Sequence[Prompt]) -> tuple[GenerationRequest, ...]:
+        """`n` for each prompt. Each has a seed, so that another replica would answer alike."""
+        shared = self.model_dump(include=DecodingOptions.model_fields.keys() - {"n", "seed"})
+        shared.update(stop=tuple(self.stop), top_k=max(self.top_k, 0))
+        return tuple(
+            GenerationRequest(prompt, self._seed_of(choice), **shared)
+            for prompt in prompts
+            for choice in range(self.n)
+        )
+
+    def _seed_of(self, choice: int) -> int:
+        if self.seed is None:
+            return secrets.randbelow(_SEED_RANGE)
+        return (self.seed + choice * _SEED_STRIDE) % _SEED_RANGE

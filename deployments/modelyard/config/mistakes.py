@@ -1,0 +1,91 @@
+"""Pydantic's findings as sentences: the field, what was expected and what came."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
+
+from modelyard.core.errors import InvalidRequest, excerpt
+
+Location = tuple[str | int, ...]
+
+
+class Mistake(NamedTuple):
+    location: Location
+    problem: str
+
+    def __str__(self) -> str:
+        path = ".".join(_plain(part) for part in self.location)
+        return f"{path}: {self.problem}" if path else self.problem
+
+
+class Strict(BaseModel):
+    """Refuses unknown keys by naming the nearest known one, and converts nothing."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _name_nearest_key(cls, value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(value)
+        except ValidationError as error:
+            details = [_reworded(found, cls.model_fields) for found in error.errors()]
+            raise ValidationError.from_exception_data(cls.__name__, details) from None
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A hint for a word that is not among the known ones."""
+    known = list(known)
+    if close := difflib.get_close_matches(word[:100].lower(), known, n=1, cutoff=0.5):
+        return f"did you mean {close[0]!r}?"
+    return f"the known ones are {', '.join(known)}"
+
+
+def mistakes_in(error: ValidationError) -> list[Mistake]:
+    return [Mistake(found["loc"], _problem(found)) for found in error.errors()]
+
+
+Fields = TypeVar("Fields", bound=BaseModel)
+
+
+def parse_request(schema: type[Fields], value: object) -> Fields:
+    try:
+        return schema.model_validate(value)
+    except ValidationError as error:
+        raise InvalidRequest("; ".join(map(str, mistakes_in(error)[:5]))) from None
+
+
+def _reworded(found: ErrorDetails, known: Iterable[str]) -> InitErrorDetails:
+    if found["type"] == "extra_forbidden":
+        problem = f"unknown key; {nearest(str(found['loc'][-1]), known)}"
+    else:
+        problem = _problem(found)
+    kind = PydanticCustomError("worded", "{problem}", {"problem": problem})
+    return InitErrorDetails(type=kind, loc=found["loc"], input=found["input"])
+
+
+def _problem(found: ErrorDetails) -> str:
+    match found["type"]:
+        case "worded":
+            return found["msg"]
+        case "missing":
+            return "is required"
+        case "value_error":
+            return str(found["ctx"]["error"])
+        case "model_type" | "dict_type":
+            return f"should be an object of keys and values, got {excerpt(found['input'])}"
+    return f"{found['msg'].removeprefix('Input ')}, got {excerpt(found['input'])}"
+
+
+def _plain(part: str | int) -> str:
+    text = str(part)
+    return text if text.isprintable() and len(text) <= 60 else excerpt(text)

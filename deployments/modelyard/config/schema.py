@@ -1,0 +1,203 @@
+"""Every key of `args`, with its default."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from modelyard.config.mistakes import Strict, mistakes_in, nearest
+from modelyard.core.contracts import LoadOptions, Precision, Progress
+from modelyard.core.errors import ConfigError, excerpt
+from modelyard.runtimes.registry import RUNTIMES, RuntimeEntry
+from modelyard.sources.uri import check_source
+
+DEFAULT_MAX_REPLICAS = 3
+
+
+def _check_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.@+-]{0,99}", name):
+        raise ValueError("a name starts with a letter or digit, and goes on with those or _.@+-")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_check_name)]
+# YAML gives a number as a number, but the JSON that `serve deploy` sends gives a key as text.
+VersionOrLabel = Annotated[
+    int | str, BeforeValidator(lambda key: int(key) if str(key).isdecimal() else key)
+]
+
+
+class VersionPolicy(Strict):
+    """Which of a folder's numbered versions are served."""
+
+    latest: PositiveInt | None = None
+    specific: list[NonNegativeInt] | None = Field(default=None, min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_short_forms(cls, value: Any) -> Any:
+        if isinstance(value, list):
+            return {"specific": value}
+        if value == "all":
+            return {}
+        if isinstance(value, str) and (latest := re.fullmatch(r"latest(?: (\d+))?", value)):
+            return {"latest": int(latest[1] or 1)}
+        if not isinstance(value, dict | VersionPolicy):
+            forms = "latest, all, {latest: N} or a list of version numbers"
+            raise ValueError(f"should be {forms}, got {excerpt(value)}")
+        return value
+
+    def candidates(self, available: Iterable[int]) -> list[int]:
+        """Newest first. Of these, the first `latest` that load are served."""
+        named = self.specific
+        return sorted((n for n in available if named is None or n in named), reverse=True)
+
+
+class ModelConfig(Strict):
+    type: str
+    source: str = Field(min_length=1)
+    min_replicas: NonNegativeInt = 1
+    max_replicas: PositiveInt | None = None
+    gpus: NonNegativeFloat | None = None
+    cpus: NonNegativeFloat | None = None
+    max_batch_size: PositiveInt | None = None
+    batching: bool = True
+    precision: Precision = "auto"
+    epoch: NonNegativeInt | None = None
+    python: str | None = None
+    versions: VersionPolicy = VersionPolicy(latest=1)
+    labels: dict[str, NonNegativeInt] = Field(default_factory=dict)
+    traffic: dict[VersionOrLabel, NonNegativeFloat] = Field(default_factory=dict)
+    poll_seconds: PositiveFloat = 2.0
+
+    @field_validator("type")
+    @classmethod
+    def _check_type(cls, name: str) -> str:
+        if name not in RUNTIMES:
+            raise ValueError(f"unknown type {excerpt(name)}; {nearest(name, RUNTIMES)}")
+        return name
+
+    @field_validator("source")
+    @classmethod
+    def _check_source(cls, source: str) -> str:
+        check_source(source)
+        return source
+
+    @field_validator("max_replicas")
+    @classmethod
+    def _check_bounds(cls, most: int | None, info: ValidationInfo) -> int | None:
+        if most is not None and most < (least := info.data.get("min_replicas", 0)):
+            raise ValueError(f"should be at least min_replicas ({least}), got {most}")
+        return most
+
+    @field_validator("gpus", "cpus")
+    @classmethod
+    def _check_share(cls, share: float | None, info: ValidationInfo) -> float | None:
+        if share is not None and 0 < share < 0.0001:
+            raise ValueError(f"Ray's smallest share is 0.0001, got {share}")
+        if info.field_name == "gpus" and share is not None and share > 1 and share % 1:
+            raise ValueError(f"should be a whole number when above 1, got {share}")
+        return share
+
+    @field_validator("precision", "epoch", "python")
+    @classmethod
+    def _check_applies(cls, value: object, info: ValidationInfo) -> object:
+        key, model_type = str(info.field_name), info.data.get("type")
+        if model_type is None or value == cls.model_fields[key].default:
+            return value
+        applies = {
+            "precision": RUNTIMES[model_type].framework == "jax",
+            "epoch": model_type.startswith("mxnet"),
+            "python": RUNTIMES[model_type].framework == "mxnet",
+        }
+        if not applies[key]:
+            raise ValueError(f"does not apply to type {model_type}")
+        return value
+
+    @field_validator("traffic")
+    @classmethod
+    def _check_traffic(
+        cls, traffic: dict[int | str, float], info: ValidationInfo
+    ) -> dict[int | str, float]:
+        for key in traffic:
+            if isinstance(key, str) and key not in info.data.get("labels", [key]):
+                raise ValueError(f"{excerpt(key)} is neither a version number nor in labels")
+        if traffic and not any(traffic.values()):
+            raise ValueError("needs a weight above 0")
+        return traffic
+
+    @model_validator(mode="after")
+    def _check_named_versions_are_served(self) -> Self:
+        if (named := self.versions.specific) and (stray := self.pinned_versions - set(named)):
+            raise ValueError(f"labels or traffic name version {min(stray)}, but versions does not")
+        return self
+
+    @property
+    def runtime(self) -> RuntimeEntry:
+        return RUNTIMES[self.type]
+
+    @property
+    def batch_size(self) -> int:
+        return self.max_batch_size or self.runtime.default_batch_size
+
+    @property
+    def most_replicas(self) -> int:
+        return self.max_replicas or max(self.min_replicas, DEFAULT_MAX_REPLICAS)
+
+    @property
+    def version_weights(self) -> dict[int, float]:
+        weights: dict[int, float] = {}
+        for key, weight in self.traffic.items():
+            version = self.labels[key] if isinstance(key, str) else key
+            weights[version] = weights.get(version, 0) + weight
+        return weights
+
+    @property
+    def pinned_versions(self) -> set[int]:
+        """Served even when they are not among the latest, since clients are sent to them."""
+        return {*self.labels.values(), *self.version_weights}
+
+    def load_options(self, gpu: bool, progress: Progress) -> LoadOptions:
+        return LoadOptions(
+            max_batch_size=self.batch_size,
+            precision=self.precision,
+            gpu=gpu,
+            threads=max(1, round(self.cpus)) if self.cpus else None,
+            epoch=self.epoch,
+            python=self.python,
+            progress=progress,
+        )
+
+
+class Limits(Strict):
+    max_body_bytes: PositiveInt = 64 * 2**20
+    max_json_depth: int = Field(default=32, ge=4, le=64)  # NumPy holds at most 64 dimensions
+    max_rows: PositiveInt = 100_000
+    max_queued_requests: PositiveInt = 1024
+    max_unpacked_bytes: PositiveInt = 20 * 2**30
+    deadline_seconds: PositiveFloat = 300.0
+
+
+class ClusterConfig(Strict):
+    models: dict[Name, ModelConfig] = Field(min_length=1)
+    limits: Limits = Limits()
+
+
+def parse_config(args: Mapping[str, Any]) -> ClusterConfig:
+    try:
+        return ClusterConfig.model_validate(args)
+    except ValidationError as error:
+        raise ConfigError("\n".join(f"args.{found}" for found in mistakes_in(error))) from None

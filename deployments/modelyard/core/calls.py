@@ -1,0 +1,117 @@
+"""What the ingress asks of a replica, and what comes back."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from modelyard.core.generation import GenerationRequest, Piece
+from modelyard.core.signatures import Signature
+from modelyard.core.tensors import PackedTensor
+
+VersionChoice = int | str | None
+"""A number, a label, or None for the model's default."""
+
+SOLE_INPUT = ""
+"""The name of a tensor that is meant for a signature's only input, whatever that is called."""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    version: VersionChoice = field(default=None, kw_only=True)
+    repeated: bool = field(default=False, kw_only=True)
+    """It was sent before, to a replica that died, and may have run there."""
+
+    @property
+    def rows(self) -> int:
+        return 1
+
+
+@dataclass(frozen=True, slots=True)
+class TextCall(Call):
+    texts: tuple[str, ...]
+    truncate: bool
+
+    @property
+    def rows(self) -> int:
+        return len(self.texts)
+
+
+@dataclass(frozen=True, slots=True)
+class EmbedCall(TextCall):
+    """Answered with `Embeddings`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Embeddings:
+    vectors: PackedTensor
+    tokens: int
+    version: int
+
+
+@dataclass(frozen=True, slots=True)
+class ClassifyCall(TextCall):
+    """Answered with a list of `LabelScore` for each text, best first."""
+
+    top_k: int
+
+
+class LabelScore(NamedTuple):
+    label: str
+    score: float
+
+
+@dataclass(frozen=True, slots=True)
+class PredictCall(Call):
+    """Answered with a `Prediction`."""
+
+    inputs: dict[str, PackedTensor]
+    signature: str | None = None
+    method: Literal["predict", "classify", "regress"] = "predict"
+    """Anything but `predict` needs a signature of that method."""
+    ignore_unknown_inputs: bool = False
+    exact_dtypes: bool = False
+    """The client chose the dtypes, so another than the model's is a mistake, not a spelling."""
+
+    @property
+    def rows(self) -> int:
+        return max((t.shape[0] for t in self.inputs.values() if t.shape), default=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    outputs: dict[str, PackedTensor]
+    signature: str
+    version: int
+
+
+@dataclass(frozen=True, slots=True)
+class DescribeCall(Call):
+    """Answered with a `Description`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Description:
+    signatures: dict[str, Signature]
+    default_signature: str | None
+    version: int
+
+
+@dataclass(frozen=True, slots=True)
+class GenerateCall(Call):
+    """Answered with `Completions`, or streamed as several of them."""
+
+    requests: tuple[GenerationRequest, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Completions:
+    pieces: list[Piece]
+    """At most one for each request; `index` says which."""
+    version: int
+
+
+@dataclass(frozen=True, slots=True)
+class ScoreCall(Call):
+    """Answered with a list of floats."""
+
+    inputs: tuple[str, ...]
+    targets: tuple[str, ...]

@@ -1,0 +1,39 @@
+"""What is known of a model and its replicas."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+ReplicaState = Literal["loading", "ready", "failed"]
+
+
+@dataclass(frozen=True)
+class HostStatus:
+    """A model within one process."""
+
+    state: ReplicaState = "loading"
+    activity: str | None = None
+    """What a load in progress is doing."""
+    error: str | None = None
+    """May be set while ready: a new version failed, and an older one serves."""
+    device: str | None = None
+    versions: list[int] = field(default_factory=list)
+    failed_versions: dict[int, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ReplicaStatus:
+    node: str
+    pid: int
+    host: HostStatus
+
+
+@dataclass(frozen=True)
+class ModelStatus:
+    type: str
+    state: ReplicaState | Literal["sleeping", "starting"]
+    error: str | None
+    replicas: list[ReplicaStatus]
+
+    @property
+    def versions(self) -> list[int]:
+        return sorted({version for replica in self.replicas for version in replica.host.versions})

@@ -1,0 +1,222 @@
+"""Keeps the right versions of one model loaded, and lends them to requests."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+from modelyard.config.schema import Limits, ModelConfig
+from modelyard.core.calls import VersionChoice
+from modelyard.core.errors import LoadError, ModelUnavailable, summarize
+from modelyard.core.status import HostStatus
+from modelyard.core.versions import ONLY_VERSION, resolve_label, unknown_version
+from modelyard.sources.fetch import fetch
+from modelyard.sources.versions import Version, list_versions
+
+logger = logging.getLogger(__name__)
+
+FIRST_RETRY_SECONDS = 5.0
+LAST_RETRY_SECONDS = 120.0
+
+Model = TypeVar("Model")
+
+
+@dataclass(eq=False)
+class _Loaded(Generic[Model]):
+    model: Model
+    runtime: Any
+    version: Version
+    leases: int = 0
+
+
+@dataclass(frozen=True)
+class _Failure:
+    version: Version
+    message: str
+    delay_seconds: float
+    retry_at: float
+
+
+class ModelHost(Generic[Model]):
+    """One thread at a time calls `refresh`; any may call `lease`."""
+
+    def __init__(
+        self,
+        name: str,
+        config: ModelConfig,
+        limits: Limits,
+        wrap: Callable[[int, Any], Model],
+        *,
+        gpu: bool = False,
+        report: Callable[[HostStatus], None] = lambda status: None,
+    ) -> None:
+        """`wrap` makes what is lent out from a version's number and its runtime."""
+        self._name, self._config, self._limits = name, config, limits
+        self._wrap, self._gpu, self._report = wrap, gpu, report
+        self._lock = threading.Lock()
+        self._serving: dict[int, _Loaded[Model]] = {}
+        self._retired: list[_Loaded[Model]] = []
+        self._failures: dict[int, _Failure] = {}
+        self._last_listing: dict[int, Version] | None = None
+        self.status = HostStatus()
+        report(self.status)
+
+    @property
+    def runtimes(self) -> list[Any]:
+        return [loaded.runtime for loaded in self._serving.values()]
+
+    @contextmanager
+    def lease(self, choice: VersionChoice) -> Iterator[Model]:
+        """A version that stays loaded until the block ends, even if it is replaced meanwhile."""
+        with self._lock:
+            loaded = self._serving[self._choose(choice)]
+            loaded.leases += 1
+        try:
+            yield loaded.model
+        finally:
+            with self._lock:
+                loaded.leases -= 1
+
+    def refresh(self) -> None:
+        """Load what is new, try again what failed, and release what was replaced."""
+        try:
+            listing = list_versions(self._config.source)
+        except Exception as error:
+            self._publish(summarize(error))
+            return
+        if not listing and not self._was_versioned():
+            listing = {ONLY_VERSION: Version(self._config.source, "")}
+        wanted = self._load_wanted(listing)
+        self._last_listing = listing
+        self._failures = {n: failure for n, failure in self._failures.items() if n in wanted}
+        # Until another version works, the old one stays, even if its files are gone.
+        if wanted & self._serving.keys():
+            self._set_serving({n: self._serving[n] for n in wanted & self._serving.keys()})
+        self._close_retired()
+        missing = f"No version that `versions` asks for is in {self._config.source}."
+        self._publish(None if wanted else missing)
+
+    def close(self) -> None:
+        self._set_serving({})
+        for loaded in self._retired:
+            loaded.runtime.close()
+        self._retired = []
+
+    def _was_versioned(self) -> bool:
+        return any(loaded.version.stamp for loaded in self._serving.values())
+
+    def _load_wanted(self, listing: dict[int, Version]) -> set[int]:
+        policy, wanted, working = self._config.versions, set(), 0
+        for number in policy.candidates(listing):
+            enough = policy.latest is not None and working >= policy.latest
+            if enough and number not in self._config.pinned_versions:
+                continue
+            wanted.add(number)
+            if self._load_is_due(number, listing[number]):
+                self._try_load(number, listing[number])
+            working += number in self._serving
+        return wanted
+
+    def _load_is_due(self, number: int, version: Version) -> bool:
+        if number in self._serving and self._serving[number].version == version:
+            return False
+        if (failure := self._failures.get(number)) and failure.version == version:
+            return time.monotonic() >= failure.retry_at
+        # Files that changed since the last look may still be being copied.
+        return self._last_listing is None or self._last_listing.get(number) == version
+
+    def _try_load(self, number: int, version: Version) -> None:
+        started = time.monotonic()
+        try:
+            runtime = self._load(version)
+        except Exception as error:
+            self._record_failure(number, version, error)
+            return
+        self._failures.pop(number, None)
+        loaded = _Loaded(self._wrap(number, runtime), runtime, version)
+        self._set_serving({**self._serving, number: loaded})
+        seconds = time.monotonic() - started
+        logger.info(
+            "%s version %d is ready on %s, after %.1f s.",
+            *(self._name, number, runtime.device, seconds),
+        )
+
+    def _load(self, version: Version) -> Any:
+        self._show_activity("fetching")
+        path = fetch(
+            version.source,
+            max_unpacked_bytes=self._limits.max_unpacked_bytes,
+            progress=self._show_activity,
+        )
+        self._show_activity("loading")
+        options = self._config.load_options(self._gpu, self._show_activity)
+        return self._config.runtime.load(path, options)
+
+    def _record_failure(self, number: int, version: Version, error: Exception) -> None:
+        foreseen = isinstance(error, LoadError)
+        remedy = f"Check that `source` holds a model of type {self._config.type}."
+        message = str(error if foreseen else LoadError(summarize(error), remedy))
+        last = self._failures.get(number)
+        delay = min(2 * last.delay_seconds, LAST_RETRY_SECONDS) if last else FIRST_RETRY_SECONDS
+        self._failures[number] = _Failure(version, message, delay, time.monotonic() + delay)
+        logger.error(
+            "%s version %d failed to load, and is tried again in %.0f s: %s",
+            *(self._name, number, delay, message),
+            exc_info=not foreseen,
+        )
+
+    def _set_serving(self, serving: dict[int, _Loaded[Model]]) -> None:
+        with self._lock:
+            self._retired += [old for n, old in self._serving.items() if serving.get(n) is not old]
+            self._serving = serving
+
+    def _close_retired(self) -> None:
+        # A retired version gains no lease, so one that has none is safe to close.
+        for loaded in [loaded for loaded in self._retired if not loaded.leases]:
+            self._retired.remove(loaded)
+            loaded.runtime.close()
+
+    def _choose(self, choice: VersionChoice) -> int:
+        if not self._serving:
+            raise self._unavailable(self.status.error)
+        if choice is None:
+            weights = {n: w for n, w in self._config.version_weights.items() if w}
+            if numbers := [number for number in weights if number in self._serving]:
+                return random.choices(numbers, [weights[number] for number in numbers])[0]
+            return max(self._serving)
+        number = resolve_label(self._name, self._config.labels, choice)
+        if number in self._serving:
+            return number
+        if failure := self._failures.get(number):
+            raise self._unavailable(failure.message)
+        raise unknown_version(self._name, number, sorted(self._serving))
+
+    def _unavailable(self, reason: str | None) -> ModelUnavailable:
+        return ModelUnavailable(f"Model {self._name!r} failed to load: {reason}")
+
+    def _show_activity(self, activity: str) -> None:
+        if activity != self.status.activity:
+            logger.info("%s: %s", self._name, activity)
+            self._set_status(replace(self.status, activity=activity))
+
+    def _publish(self, error: str | None) -> None:
+        failed = {number: failure.message for number, failure in self._failures.items()}
+        error = error or (failed[max(failed)] if failed else None)
+        self._set_status(
+            HostStatus(
+                state="ready" if self._serving else "failed",
+                error=error or (None if self._serving else "Its files are still changing."),
+                device=next((runtime.device for runtime in self.runtimes), None),
+                versions=sorted(self._serving),
+                failed_versions=failed,
+            )
+        )
+
+    def _set_status(self, status: HostStatus) -> None:
+        if status != self.status:
+            self.status = status
+            self._report(status)

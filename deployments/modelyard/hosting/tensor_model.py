@@ -1,0 +1,108 @@
+"""A loaded tensor runtime, and what each kind of call means to it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from modelyard.batching.inputs import conform, default_signature, find_signature, refusal
+from modelyard.batching.runner import BatchRunner, Work
+from modelyard.config.schema import ModelConfig
+from modelyard.core.calls import (
+    Call,
+    ClassifyCall,
+    Description,
+    Embeddings,
+    LabelScore,
+    PredictCall,
+    Prediction,
+    TextCall,
+)
+from modelyard.core.contracts import TensorRuntime, TextInterface
+from modelyard.core.errors import InferenceFailed, InvalidRequest
+from modelyard.core.tensors import PackedTensor, Tensor, Tensors, pack_all, unpack_all
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A checked call: what to run, and how to make its answer from the outputs."""
+
+    runner: BatchRunner
+    work: Work
+    finish: Callable[[Tensors], object]
+
+
+class TensorModel:
+    def __init__(self, name: str, version: int, config: ModelConfig, runtime: TensorRuntime):
+        self._name = name
+        self._version = version
+        self._runtime = runtime
+        self._runner = BatchRunner(runtime, config.batch_size, config.batching)
+
+    def describe(self) -> Description:
+        signatures = dict(self._runtime.signatures)
+        return Description(signatures, default_signature(signatures), self._version)
+
+    def plan(self, call: Call) -> Plan:
+        """Check a call without running it. Any thread may do so."""
+        if isinstance(call, PredictCall):
+            plan = self._plan_predict(call)
+        elif isinstance(call, TextCall):
+            plan = self._plan_text(call)
+        else:
+            raise InvalidRequest(f"Model {self._name!r} is not a language model. {self._uses()}")
+        if call.repeated and plan.work.signature.stateful:
+            raise InferenceFailed(
+                f"A replica of {self._name!r} died with this request. The model is stateful, and "
+                "the request may have run, so it was not run again."
+            )
+        return plan
+
+    def _plan_predict(self, call: PredictCall) -> Plan:
+        signature = find_signature(self._runtime.signatures, call.signature)
+        if call.method not in ("predict", signature.method):
+            raise refusal(f"The method is {signature.method}, not {call.method}", signature)
+        inputs = conform(
+            unpack_all(call.inputs),
+            signature,
+            ignore_unknown=call.ignore_unknown_inputs,
+            exact_dtypes=call.exact_dtypes,
+        )
+        return Plan(
+            self._runner,
+            Work(signature, inputs),
+            lambda outputs: Prediction(pack_all(outputs), signature.name, self._version),
+        )
+
+    def _plan_text(self, call: TextCall) -> Plan:
+        task, text = "classify" if isinstance(call, ClassifyCall) else "embed", self._runtime.text
+        if text is None or text.task != task:
+            raise InvalidRequest(f"Model {self._name!r} does not {task} text. {self._uses()}")
+        inputs, tokens = text.encode(call.texts, call.truncate)
+        work = Work(self._runtime.signatures[text.signature], inputs)
+        return Plan(self._runner, work, partial(self._finish_text, call, text, tokens))
+
+    def _finish_text(
+        self, call: TextCall, text: TextInterface, tokens: int, outputs: Tensors
+    ) -> object:
+        rows = np.atleast_2d(outputs[text.output]).astype(np.float32, copy=False)
+        if len(rows) != call.rows:
+            raise InferenceFailed(f"The model gave {len(rows)} rows for {call.rows} texts.")
+        rows = rows.reshape(call.rows, -1)
+        if isinstance(call, ClassifyCall):
+            return _best_labels(rows, text.labels, call.top_k)
+        return Embeddings(PackedTensor.pack(rows), tokens, self._version)
+
+    def _uses(self) -> str:
+        text = self._runtime.text
+        return f"It can {text.task} text, and predict." if text else "It can only predict."
+
+
+def _best_labels(scores: Tensor, labels: tuple[str, ...], top_k: int) -> list[list[LabelScore]]:
+    best = np.argsort(-scores, axis=1, kind="stable")[:, :top_k]
+    best_scores = np.take_along_axis(scores, best, axis=1)
+    return [
+        [LabelScore(labels[index], score) for index, score in zip(*row, strict=True)]
+        for row in zip(best.tolist(), best_scores.tolist(), strict=True)
+    ]

@@ -1,0 +1,45 @@
+"""Every protocol's routes, as one ASGI application."""
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from modelyard.core.errors import excerpt
+from modelyard.gateway.gateway import Gateway
+from modelyard.protocols.native import operations
+from modelyard.protocols.native import routes as native
+from modelyard.protocols.openai import routes as openai
+from modelyard.protocols.tf_serving import routes as tf_serving
+from modelyard.protocols.tf_serving.status import version_statuses
+from modelyard.protocols.wire.endpoint import endpoint
+from modelyard.protocols.wire.json_text import json_response
+
+
+def build_http_app(gateway: Gateway) -> Starlette:
+    routes = [
+        *openai.ROUTES,
+        *native.ROUTES,
+        *operations.ROUTES,
+        endpoint("POST", "/v1/models/{rest:path}", tf_serving.post_model),
+        endpoint("GET", "/v1/models/{rest:path}", get_model),
+    ]
+    app = Starlette(routes=routes, exception_handlers={HTTPException: _no_such_route})
+    app.state.gateway = gateway
+    return app
+
+
+async def get_model(gateway: Gateway, request: Request) -> Response:
+    """Both OpenAI and TF Serving own this route, so it answers with the fields of both."""
+    model, version, _ = tf_serving.parse_path(request, "(?P<ending>)")
+    statuses = [found.to_json() for found in await version_statuses(gateway, model, version)]
+    card = openai.model_card(model) if version is None else {}
+    return json_response({"model_version_status": statuses, **card})
+
+
+async def _no_such_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    message = f"{error.detail}: {request.method} {excerpt(request.url.path)}"
+    response = json_response({"error": message}, error.status_code)
+    response.headers.update(error.headers or {})
+    return response

@@ -1,0 +1,1 @@
+"""Modelyard's own routes, for what the other protocols cannot say."""

@@ -1,0 +1,48 @@
+"""Health, readiness and status. None of them wakes a sleeping model."""
+
+from dataclasses import asdict
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from modelyard.core.status import ModelStatus
+from modelyard.gateway.gateway import Gateway
+from modelyard.protocols.wire.endpoint import endpoint
+from modelyard.protocols.wire.json_text import json_response
+
+
+async def health(gateway: Gateway, request: Request) -> Response:
+    return json_response({"status": "ok"})
+
+
+async def readiness(gateway: Gateway, request: Request) -> Response:
+    unready = await gateway.unready_models()
+    if not unready:
+        return json_response({"status": "ready"})
+    models = {name: model.error or model.state for name, model in unready.items()}
+    return json_response({"error": f"Not ready: {', '.join(models)}.", "models": models}, 503)
+
+
+async def status(gateway: Gateway, request: Request) -> Response:
+    models = await gateway.status()
+    return json_response({"models": {name: _to_json(model) for name, model in models.items()}})
+
+
+def _to_json(model: ModelStatus) -> dict[str, object]:
+    replicas = [{"node": one.node, "pid": one.pid, **asdict(one.host)} for one in model.replicas]
+    for replica in replicas:
+        replica["failed_versions"] = {str(n): why for n, why in replica["failed_versions"].items()}
+    return {
+        "type": model.type,
+        "state": model.state,
+        "error": model.error,
+        "versions": model.versions,
+        "replicas": replicas,
+    }
+
+
+ROUTES = [
+    endpoint("GET", "/healthz", health),
+    endpoint("GET", "/readyz", readiness),
+    endpoint("GET", "/v1/status", status),
+]

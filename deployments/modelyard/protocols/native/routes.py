@@ -1,0 +1,59 @@
+"""Similarity, classification and scoring."""
+
+from pydantic import Field, SkipValidation
+from starlette.requests import Request
+from starlette.responses import Response
+
+from modelyard.config.decoding import RequestFields
+from modelyard.gateway.gateway import Gateway
+from modelyard.protocols.wire.body import read_fields
+from modelyard.protocols.wire.endpoint import endpoint
+from modelyard.protocols.wire.json_text import json_response
+
+
+class SimilarityRequest(RequestFields):
+    model: str
+    query: str
+    candidates: SkipValidation[list[str]]
+    truncate: bool = False
+
+
+class ClassifyRequest(RequestFields):
+    model: str
+    input: SkipValidation[str | list[str]]
+    top_k: int = Field(5, ge=1)
+    truncate: bool = False
+
+
+class ScoreRequest(RequestFields):
+    model: str
+    inputs: SkipValidation[list[str]]
+    targets: SkipValidation[list[str]]
+
+
+async def similarity(gateway: Gateway, request: Request) -> Response:
+    fields = await read_fields(request, gateway.limits, SimilarityRequest)
+    scores = await gateway.similarity(
+        fields.model, fields.query, fields.candidates, fields.truncate
+    )
+    return json_response({"scores": scores})
+
+
+async def classify(gateway: Gateway, request: Request) -> Response:
+    fields = await read_fields(request, gateway.limits, ClassifyRequest)
+    rows = await gateway.classify(fields.model, fields.input, fields.top_k, fields.truncate)
+    results = [[{"label": label, "score": score} for label, score in row] for row in rows]
+    return json_response({"results": results})
+
+
+async def score(gateway: Gateway, request: Request) -> Response:
+    fields = await read_fields(request, gateway.limits, ScoreRequest)
+    scores = await gateway.score(fields.model, fields.inputs, fields.targets)
+    return json_response({"scores": scores})
+
+
+ROUTES = [
+    endpoint("POST", "/v1/similarity", similarity),
+    endpoint("POST", "/v1/classify", classify),
+    endpoint("POST", "/v1/score", score),
+]

@@ -1,0 +1,1 @@
+"""The OpenAI API: completions, embeddings and the model list."""

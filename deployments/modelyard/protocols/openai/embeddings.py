@@ -1,0 +1,51 @@
+"""`POST /v1/embeddings`."""
+
+import base64
+from typing import Literal
+
+from pydantic import SkipValidation
+from starlette.requests import Request
+from starlette.responses import Response
+
+from modelyard.config.decoding import RequestFields
+from modelyard.core.errors import InvalidRequest
+from modelyard.gateway.gateway import Gateway
+from modelyard.protocols.wire.body import read_fields
+from modelyard.protocols.wire.json_text import json_response
+
+
+class EmbeddingRequest(RequestFields):
+    model: str
+    input: SkipValidation[str | list[str]]
+    encoding_format: Literal["float", "base64"] = "float"
+    dimensions: int | None = None
+    truncate: bool = False
+    user: str | None = None
+
+
+async def create_embeddings(gateway: Gateway, request: Request) -> Response:
+    fields = await read_fields(request, gateway.limits, EmbeddingRequest)
+    answer = await gateway.embed(fields.model, fields.input, fields.truncate)
+    vectors = answer.vectors.unpack()
+    if fields.dimensions not in (None, vectors.shape[1]):
+        raise InvalidRequest(
+            f"dimensions: this model gives only {vectors.shape[1]}, got {fields.dimensions}"
+        )
+    as_base64 = fields.encoding_format == "base64"
+    data = [
+        {
+            "object": "embedding",
+            "index": index,
+            "embedding": base64.b64encode(vector.data).decode() if as_base64 else vector,
+        }
+        for index, vector in enumerate(vectors)
+    ]
+    return json_response(
+        {
+            "object": "list",
+            "data": data,
+            "model": fields.model,
+            "model_version": str(answer.version),
+            "usage": {"prompt_tokens": answer.tokens, "total_tokens": answer.tokens},
+        }
+    )

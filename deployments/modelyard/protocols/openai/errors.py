@@ -1,0 +1,14 @@
+"""Errors as OpenAI's clients read them."""
+
+from modelyard.core.errors import ModelyardError
+from modelyard.protocols.wire.endpoint import http_status
+
+_CODES = {404: "model_not_found", 413: "request_too_large", 429: "rate_limit_exceeded"}
+
+
+def openai_error(error: ModelyardError) -> object:
+    status = http_status(error)
+    kind = "invalid_request_error" if status < 500 else "server_error"
+    return {
+        "error": {"message": str(error), "type": kind, "param": None, "code": _CODES.get(status)}
+    }

@@ -1,0 +1,39 @@
+"""Server-sent events."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from modelyard.protocols.wire.endpoint import ErrorFormat, for_client
+from modelyard.protocols.wire.json_text import dump_json
+
+
+def event(content: object) -> bytes:
+    return b"data: " + dump_json(content) + b"\n\n"
+
+
+async def event_stream(events: AsyncGenerator[bytes], error_format: ErrorFormat) -> Response:
+    """Waits for the first event, so that a refusal still gets its own status."""
+    return _EventStream(await anext(events), events, error_format)
+
+
+class _EventStream(StreamingResponse):
+    def __init__(self, first: bytes, rest: AsyncGenerator[bytes], error_format: ErrorFormat):
+        async def body() -> AsyncIterator[bytes]:
+            yield first
+            try:
+                async for more in rest:
+                    yield more
+            except Exception as error:
+                yield event(error_format(for_client(error)))
+
+        headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+        super().__init__(body(), headers=headers, media_type="text/event-stream")
+        self._rest = rest
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Starlette leaves an abandoned body to the garbage collector, and its slot with it.
+        async with aclosing(self._rest):
+            await super().__call__(scope, receive, send)

@@ -1,0 +1,72 @@
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from modelyard.cli.main import app
+from tests.fixtures.isolation import REPOSITORY
+
+FAULTY = """\
+http_options: {hots: 127.0.0.1}
+applications:
+  - name: modelyard
+    import_path: modelyard.app:build
+    args:
+      models:
+        a: {type: bert, source: "hf://org/name"}
+        a: {type: bert, source: "hf://org/name"}
+        b:
+          type: mxnet
+          source: ./nowhere
+          max_batchsize: 3
+"""
+
+
+def check(path):
+    return CliRunner().invoke(app, ["check", str(path)])
+
+
+def test_the_shipped_config_is_valid():
+    result = check(REPOSITORY / "serve_config.yaml")
+    assert result.exit_code == 0, result.output
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+def test_every_mistake_is_reported_with_its_line(tmp_path, monkeypatch, encoding, newline):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "c.yaml").write_text(FAULTY, encoding=encoding, newline=newline)
+    result = check("c.yaml")
+    assert result.exit_code == 1
+    assert result.stderr.splitlines() == [
+        "c.yaml:1: http_options.hots: unknown key; did you mean 'host'?",
+        "c.yaml:8: args.models.a: is given twice",
+        f"c.yaml:11: args.models.b.source: {tmp_path}/nowhere does not exist",
+        "c.yaml:12: args.models.b.max_batchsize: unknown key; did you mean 'max_batch_size'?",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "should be a Ray Serve config"),
+        (b"a: [", "is not valid YAML"),
+        (b"applications: []", "none has import_path"),
+        (FAULTY.encode("utf-16"), "is not UTF-8"),
+    ],
+)
+def test_a_file_that_is_no_config_gets_one_sentence(tmp_path, content, message):
+    (tmp_path / "c.yaml").write_bytes(content)
+    result = check(tmp_path / "c.yaml")
+    assert result.exit_code == 1
+    assert message in result.stderr
+
+
+def test_the_builder_and_the_command_line_load_no_framework():
+    script = (
+        "import sys, yaml, modelyard.app, modelyard.cli.main;"
+        "modelyard.app.build(yaml.safe_load(open('serve_config.yaml'))['applications'][0]['args']);"
+        "print({'tensorflow', 'jax', 'mxnet', 'transformers'} & set(sys.modules))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=REPOSITORY, text=True)
+    assert output.strip() == "set()"

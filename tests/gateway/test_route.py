@@ -1,0 +1,102 @@
+import asyncio
+
+import pytest
+
+from modelyard import DeadlineExceeded, InferenceFailed, InvalidRequest, Overloaded
+from modelyard.config.schema import Limits, ModelConfig
+from modelyard.core.calls import EmbedCall
+from modelyard.gateway import route as route_module
+from modelyard.gateway.backend import ReplicaLost
+from modelyard.gateway.route import Route
+
+
+class EchoBackend:
+    """Answers with a call's text once `open` is set. The text `poison` kills the replica."""
+
+    def __init__(self):
+        self.open = asyncio.Event()
+        self.trips = []
+        self.cancelled = 0
+        self.deaths = 0
+
+    async def answer(self, calls):
+        texts = [call.texts[0] for call in calls]
+        self.trips.append(texts)
+        deaths_before = self.deaths
+        try:
+            await self.open.wait()
+            await asyncio.sleep(0.001)
+        except asyncio.CancelledError:
+            self.cancelled += 1
+            raise
+        self.deaths += "poison" in texts
+        await asyncio.sleep(0.001)
+        if self.deaths > deaths_before:
+            raise ReplicaLost
+        return [InvalidRequest("bad") if text == "bad" else text for text in texts]
+
+
+@pytest.fixture
+def backend():
+    return EchoBackend()
+
+
+def route_to(backend, **limits):
+    config = ModelConfig(type="bert", source="here", max_batch_size=4)
+    return Route("m", config, Limits(**limits), backend)
+
+
+async def send_all(route, *texts):
+    tasks = [asyncio.create_task(route.call(EmbedCall((text,), False))) for text in texts]
+    for _ in range(3):
+        await asyncio.sleep(0)
+    return tasks
+
+
+async def test_calls_share_a_trip_only_when_the_model_is_busy(backend):
+    tasks = await send_all(route_to(backend), *"abcdefg")
+    backend.open.set()
+    assert await asyncio.gather(*tasks) == list("abcdefg")
+    assert backend.trips == [["a"], ["b"], list("cdef"), ["g"]]
+
+
+async def test_an_error_or_a_cancellation_stays_with_its_own_call(backend):
+    *_, left, bad, good, _ = await send_all(route_to(backend), "a", "b", "c", "bad", "e", "f")
+    left.cancel()
+    backend.open.set()
+    assert await good == "e"
+    with pytest.raises(InvalidRequest):
+        await bad
+
+
+async def test_a_trip_is_cancelled_once_all_its_callers_have_left(backend):
+    route = route_to(backend)
+    for task in await send_all(route, *"abcdef"):
+        task.cancel()
+    await asyncio.sleep(0.01)
+    assert (backend.cancelled, route.open_requests) == (3, 0)
+
+
+async def test_a_full_queue_refuses_at_once_and_recovers(backend):
+    route = route_to(backend, max_queued_requests=2)
+    *queued, refused = await send_all(route, *"abc")
+    assert isinstance(refused.exception(), Overloaded)
+    backend.open.set()
+    assert await asyncio.gather(*queued) == ["a", "b"]
+    assert await (await send_all(route, "f"))[0] == "f"
+
+
+async def test_the_deadline_ends_a_wait(backend):
+    (task,) = await send_all(route_to(backend, deadline_seconds=0.01), "a")
+    with pytest.raises(DeadlineExceeded, match=r"limits\.deadline_seconds"):
+        await task
+
+
+async def test_only_the_request_that_kills_replicas_runs_out_of_attempts(backend, monkeypatch):
+    monkeypatch.setattr(route_module, "RETRY_PAUSE_SECONDS", 0.01)
+    backend.open.set()
+    tasks = await send_all(route_to(backend), "a", "poison", "b", "c", "d")
+    first, guilty, *others = await asyncio.gather(*tasks, return_exceptions=True)
+    assert [first, *others] == list("abcd")
+    assert isinstance(guilty, InferenceFailed)
+    assert backend.deaths == route_module.ATTEMPTS

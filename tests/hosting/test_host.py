@@ -1,0 +1,141 @@
+import shutil
+from collections import Counter
+
+import pytest
+
+from modelyard import InvalidRequest, LoadError, ModelUnavailable, NotFound
+from modelyard.config.schema import Limits, ModelConfig
+from modelyard.hosting import host as host_module
+from modelyard.hosting.host import ModelHost
+from modelyard.runtimes.registry import RuntimeEntry
+from tests.fixtures.fake_runtime import FakeRuntime
+
+
+@pytest.fixture(autouse=True)
+def loads(monkeypatch):
+    """A model is a folder with a file `weights`, whose text is the runtime's `function`."""
+    loaded = []
+
+    def load(entry, path, options):
+        loaded.append(path.name)
+        if (weights := (path / "weights").read_text()) == "broken":
+            raise LoadError("weights is damaged", "Copy it again.")
+        return FakeRuntime(weights)
+
+    monkeypatch.setattr(RuntimeEntry, "load", load)
+    return loaded
+
+
+def put(folder, weights):
+    folder.mkdir(exist_ok=True)
+    (folder / "weights").write_text(weights)
+
+
+def host_of(source, **keys):
+    config = ModelConfig.model_validate({"type": "tensorflow", "source": str(source), **keys})
+    host = ModelHost("m", config, Limits(), lambda version, runtime: runtime)
+    host.refresh()
+    return host
+
+
+def settle(host):
+    host.refresh()
+    host.refresh()
+
+
+def served(host, choice=None):
+    with host.lease(choice) as runtime:
+        return runtime.function
+
+
+def test_a_failed_load_gives_cause_and_remedy_and_waits_before_trying_again(tmp_path, loads):
+    put(tmp_path, "broken")
+    host = host_of(tmp_path)
+    settle(host)
+    assert (host.status.state, len(loads)) == ("failed", 1)
+    with pytest.raises(ModelUnavailable, match=r"weights is damaged\. Copy it again\."):
+        served(host)
+
+
+def test_a_failed_load_is_tried_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(host_module, "FIRST_RETRY_SECONDS", 0)
+    host = host_of(tmp_path / "late")
+    put(tmp_path / "late", "one")
+    host.refresh()
+    assert (served(host), host.status.state, host.status.error) == ("one", "ready", None)
+
+
+@pytest.mark.parametrize(
+    ("keys", "versions"),
+    [
+        ({}, [10]),
+        ({"versions": {"latest": 2}}, [2, 10]),
+        ({"versions": "all"}, [1, 2, 10]),
+        ({"versions": [1, 2]}, [1, 2]),
+        ({"labels": {"stable": 1}}, [1, 10]),
+    ],
+)
+def test_the_policy_picks_the_versions(tmp_path, keys, versions):
+    for name in ("1", "00000002", "10", "notes"):
+        put(tmp_path / name, name)
+    assert host_of(tmp_path, **keys).status.versions == versions
+
+
+def test_a_version_is_asked_for_by_number_or_label(tmp_path):
+    put(tmp_path / "1", "one")
+    put(tmp_path / "2", "two")
+    host = host_of(tmp_path, labels={"stable": 1})
+    assert [served(host, choice) for choice in (None, 1, "stable")] == ["two", "one", "one"]
+    with pytest.raises(NotFound, match="It serves: 1, 2"):
+        served(host, 3)
+    with pytest.raises(InvalidRequest, match="It has: stable"):
+        served(host, "canary")
+
+
+def test_an_old_version_is_released_only_after_its_last_request(tmp_path):
+    put(tmp_path / "1", "one")
+    host = host_of(tmp_path)
+    with host.lease(None) as old:
+        put(tmp_path / "2", "two")
+        settle(host)
+        assert (served(host), old.closed) == ("two", False)
+    host.refresh()
+    assert old.closed
+
+
+def test_a_version_that_is_still_being_copied_is_left_alone(tmp_path):
+    put(tmp_path / "1", "one")
+    host = host_of(tmp_path)
+    for copied in ("t", "tw", "two"):
+        put(tmp_path / "2", copied)
+        host.refresh()
+        assert served(host) == "one"
+    host.refresh()
+    assert served(host) == "two"
+
+
+def test_a_broken_version_never_replaces_a_working_one(tmp_path):
+    put(tmp_path / "1", "one")
+    host = host_of(tmp_path)
+    put(tmp_path / "2", "broken")
+    shutil.rmtree(tmp_path / "1")
+    settle(host)
+    assert (served(host), list(host.status.failed_versions)) == ("one", [2])
+    put(tmp_path / "2", "mended")
+    settle(host)
+    assert (served(host), host.status.versions, host.status.error) == ("mended", [2], None)
+
+
+def test_at_the_start_a_broken_latest_gives_way_to_the_one_before(tmp_path):
+    put(tmp_path / "1", "one")
+    put(tmp_path / "2", "broken")
+    assert served(host_of(tmp_path)) == "one"
+
+
+def test_traffic_is_split_by_weight_among_the_versions_that_loaded(tmp_path):
+    for name, weights in (("1", "one"), ("2", "two"), ("3", "broken")):
+        put(tmp_path / name, weights)
+    host = host_of(tmp_path, traffic={1: 90, 2: 10, 3: 50})
+    counts = Counter(served(host) for _ in range(10_000))
+    assert counts.keys() == {"one", "two"}
+    assert counts["two"] == pytest.approx(1000, abs=200)  # over six standard deviations
