@@ -66,6 +66,11 @@ def read_end_tokens(folder: Path, config: Any) -> frozenset[int]:
 def read_weights(folder: Path, config: Any, placement: Placement) -> Weights:
     checkpoint = read_checkpoint(folder, strip_prefix="transformer.")
     width, inner = config.n_embd, config.n_inner or 4 * config.n_embd
+    if f"h.{config.n_layer}.ln_1.weight" in checkpoint:
+        raise LoadError(
+            f"The checkpoint has more layers than config.json's n_layer of {config.n_layer}",
+            "Check that config.json and the weights belong to the same model.",
+        )
 
     def put(tensor: Any, dtype: Any = np.float32) -> Any:
         return jax.device_put(np.asarray(tensor, dtype, order="C"), placement.device)

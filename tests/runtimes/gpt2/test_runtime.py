@@ -1,0 +1,206 @@
+import json
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from modelyard.core.contracts import LoadOptions
+from modelyard.core.errors import InferenceFailed, InvalidRequest, LoadError
+from modelyard.core.generation import GenerationRequest as Request
+from modelyard.runtimes.gpt2.runtime import load
+from tests.fixtures.completions import complete
+from tests.fixtures.gpt2 import CONTEXT, published_gpt2, write_fine_tuned_gpt2, write_tiny_gpt2
+from tests.fixtures.isolation import REPOSITORY
+
+EXPECTED = json.loads((REPOSITORY / "tests/expected/gpt2.json").read_text())
+FLOAT32 = LoadOptions(max_batch_size=4, precision="float32")
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    with closing(load(write_tiny_gpt2(tmp_path_factory.mktemp("tiny")), FLOAT32)) as runtime:
+        yield runtime
+
+
+@pytest.fixture(scope="module")
+def fine_tuned(tmp_path_factory):
+    folder = write_fine_tuned_gpt2(tmp_path_factory.mktemp("fine_tuned"))
+    with closing(load(folder, replace(FLOAT32, max_batch_size=1))) as runtime:
+        yield runtime
+
+
+@pytest.fixture(scope="module")
+def published():
+    with closing(load(published_gpt2(), FLOAT32)) as runtime:
+        yield runtime
+
+
+@pytest.fixture(params=["tiny", "fine_tuned", "published"])
+def checkpoint(request):
+    return request.getfixturevalue(request.param), EXPECTED[request.param]
+
+
+def greedy(case, **settings):
+    return Request(case["prompt"], max_tokens=EXPECTED["new_tokens"], temperature=0, **settings)
+
+
+def test_greedy_text_equals_transformers_alone_and_in_a_batch(checkpoint):
+    runtime, cases = checkpoint
+    alone = [complete(runtime, greedy(case))[0] for case in cases[:2]]
+    together = complete(runtime, *map(greedy, cases))
+    assert alone == together[:2]
+    assert [list(result.token_ids) for result in together] == [case["ids"] for case in cases]
+    assert [result.text for result in together] == [case["text"] for case in cases]
+
+
+def test_logprobs_of_prompt_and_completion_equal_transformers(checkpoint):
+    runtime, cases = checkpoint
+    results = complete(runtime, *(greedy(case, echo=True, logprobs=3) for case in cases))
+    for result, case in zip(results, cases, strict=True):
+        assert result.text == case["prompt"] + case["text"]
+        logprobs = [entry.logprob for entry in result.logprobs]
+        assert logprobs == pytest.approx([None, *case["logprobs"]], abs=1e-3)
+        assert list(result.logprobs[-1].top.values()) == pytest.approx(case["last_top"], abs=1e-3)
+
+
+def test_the_repetition_penalty_equals_transformers(checkpoint):
+    runtime, cases = checkpoint
+    results = complete(runtime, *(greedy(case, repetition_penalty=1.5) for case in cases[:4]))
+    assert [list(r.token_ids) for r in results] == [case["penalised_ids"] for case in cases[:4]]
+
+
+def test_a_score_equals_transformers(published):
+    logprobs = EXPECTED["published"][1]["logprobs"]
+    pairs = published.prepare_pairs(["The capital", "The"], [" of France is", ""])
+    assert published.score(pairs) == pytest.approx([sum(logprobs[1:4]), 0], abs=1e-3)
+
+
+def test_token_ids_are_echoed_with_logprobs_and_no_new_tokens(published):
+    case = EXPECTED["published"][3]
+    request = Request(tuple(case["prompt_ids"]), max_tokens=0, echo=True, logprobs=1)
+    [result] = complete(published, request)
+    assert (result.text, result.token_ids) == (case["prompt"], ())
+    assert result.logprobs[0].token == r"bytes:\xe6\x97"
+    logprobs = [entry.logprob for entry in result.logprobs[1:]]
+    assert logprobs == pytest.approx(case["logprobs"][: result.prompt_tokens - 1], abs=1e-3)
+
+
+def assert_neighbours_change_nothing(runtime):
+    request = Request("Once upon a time", seed=7, max_tokens=30, top_p=0.9, ignore_eos=True)
+    others = [
+        replace(request, seed=8),
+        Request("x" * 50, max_tokens=3, top_k=5, presence_penalty=1),
+        Request("", temperature=0, logprobs=2),
+        Request("y" * 20, max_tokens=7),
+    ]
+    [alone] = complete(runtime, request)
+    other_seed, *_, among_others = complete(runtime, *others, request)
+    assert among_others == alone
+    assert other_seed.text != alone.text
+
+
+def test_a_seeded_request_does_not_depend_on_its_neighbours(checkpoint):
+    assert_neighbours_change_nothing(checkpoint[0])
+
+
+def test_bfloat16_stays_close_to_float32_and_ignores_neighbours(tmp_path):
+    options = LoadOptions(max_batch_size=2, precision="bfloat16")
+    with closing(load(write_tiny_gpt2(tmp_path), options)) as runtime:
+        case = EXPECTED["tiny"][-1]
+        tokens = tuple(case["prompt_ids"] + case["ids"])
+        [result] = complete(runtime, Request(tokens, max_tokens=0, echo=True, logprobs=0))
+        errors = np.subtract([entry.logprob for entry in result.logprobs[1:]], case["logprobs"])
+        assert 1e-4 < abs(errors).mean() < 0.05
+        assert_neighbours_change_nothing(runtime)
+
+
+def test_nothing_compiles_after_loading(tiny, caplog):
+    with jax.log_compiles():
+        jax.jit(lambda x: x + 1)(1)
+    assert "Compiling" in caplog.text
+    caplog.clear()
+    jax.config.update("jax_log_compiles", True)  # the context manager holds for one thread only
+    try:
+        for count in range(1, 6):
+            request = Request("x" * 14 * count, max_tokens=3, echo=True, logprobs=1, top_k=3)
+            complete(tiny, *[replace(request, presence_penalty=1)] * count)
+    finally:
+        jax.config.update("jax_log_compiles", False)
+    assert "Compiling" not in caplog.text
+
+
+def test_the_context_can_be_filled_to_its_last_position(tiny):
+    request = Request("x" * 40, max_tokens=CONTEXT - 40, logprobs=0, ignore_eos=True, echo=True)
+    [cached] = complete(tiny, request)
+    tokens = (ord("x") - ord("!"),) * 40 + cached.token_ids
+    [recomputed] = complete(tiny, replace(request, prompt=tokens, max_tokens=0))
+    assert len(recomputed.logprobs) == CONTEXT
+    assert [entry.logprob for entry in cached.logprobs] == pytest.approx(
+        [entry.logprob for entry in recomputed.logprobs], abs=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [
+        (Request("x" * 70, max_tokens=11), "70 tokens plus max_tokens 11 make 81.* 80 tokens"),
+        (Request("x" * 81, max_tokens=0), "81 tokens cannot fit .* 80 tokens"),
+        (Request((1, 260)), "from 0 to 259, got 260 at position 1"),
+        (Request((-1,)), "got -1 at position 0"),
+    ],
+)
+def test_a_prompt_that_the_model_cannot_take_is_refused_with_the_numbers(tiny, asked, message):
+    with pytest.raises(InvalidRequest, match=message):
+        tiny.prepare(asked, print)
+
+
+def test_a_request_that_turns_to_nan_fails_and_leaves_nothing_in_its_slot(tmp_path):
+    file = write_fine_tuned_gpt2(tmp_path) / "model.safetensors"
+    tensors = load_file(file)
+    tensors["transformer.wte.weight"][0] = np.nan
+    save_file(tensors, file)
+    case = EXPECTED["fine_tuned"][0]
+    with closing(load(tmp_path, replace(FLOAT32, max_batch_size=1))) as runtime:
+        with pytest.raises(InferenceFailed, match="not finite"):
+            complete(runtime, Request((0,) * 40))
+        assert list(complete(runtime, greedy(case))[0].token_ids) == case["ids"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model_type": "llama"}, "model_type 'llama'"),
+        ({"activation_function": "mish"}, "activation_function 'mish'"),
+        ({"add_cross_attention": True}, "add_cross_attention"),
+        ({"n_head": 5}, "n_head 5"),
+        ({"n_layer": 3}, r"no tensor h\.2\.ln_1"),
+        ({"n_layer": 1}, "more layers than"),
+        ({"vocab_size": 300}, r"wte\.weight has shape \(260, 32\)"),
+    ],
+)
+def test_a_checkpoint_that_cannot_be_run_is_refused_by_name(tmp_path, settings, message):
+    with pytest.raises(LoadError, match=message):
+        load(write_tiny_gpt2(tmp_path, **settings), FLOAT32)
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [(["config.json"], r"config\.json"), (["vocab.json", "merges.txt"], "tokenizer")],
+)
+def test_a_missing_file_is_named(tmp_path, files, message):
+    write_tiny_gpt2(tmp_path)
+    for name in files:
+        (tmp_path / name).unlink()
+    with pytest.raises(LoadError, match=message):
+        load(tmp_path, FLOAT32)
+
+
+def test_the_runtime_imports_without_the_serving_stack():
+    absent = ["ray", "pydantic", "starlette", "tensorflow", "psutil", "orjson"]
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import {load.__module__}"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,75 @@
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+
+from modelyard.core.generation import GenerationRequest as Request
+from modelyard.generation.contract import Occupant
+from modelyard.runtimes.jax_common import sampling
+
+DRAWS = 4000
+TOKENS = [599, 3, 256, 4, 300]  # spread over the sampler's groups
+LOGITS = np.full(600, -60, np.float32)
+LOGITS[TOKENS] = np.log([0.4, 0.25, 0.2, 0.1, 0.05])
+SAMPLERS = {mode: jax.jit(partial(sampling.sample, in_turn=mode)) for mode in (True, False)}
+
+
+def draw(occupants, logits=LOGITS, in_turn=True):
+    settings = sampling.sampling_for(occupants, DRAWS)
+    return np.asarray(SAMPLERS[in_turn](np.tile(logits, (DRAWS, 1)), settings))
+
+
+def seeded(**settings):
+    return [Occupant(Request("", seed=seed, **settings), (0,)) for seed in range(DRAWS)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "weights"),
+    [
+        ({}, [40, 25, 20, 10, 5]),
+        ({"temperature": 0.5}, [1600, 625, 400, 100, 25]),
+        ({"top_p": 0.7}, [40, 25, 20, 0, 0]),
+        ({"top_k": 2}, [40, 25, 0, 0, 0]),
+        ({"top_k": 10**12}, [40, 25, 20, 10, 5]),
+        ({"top_k": 3, "top_p": 0.7}, [40, 25, 0, 0, 0]),
+        ({"top_k": 1}, [1, 0, 0, 0, 0]),
+        ({"top_p": 0}, [1, 0, 0, 0, 0]),
+        ({"temperature": 0}, [1, 0, 0, 0, 0]),
+        ({"temperature": 1e-42}, [1, 0, 0, 0, 0]),
+    ],
+)
+def test_tokens_are_drawn_in_proportion_from_the_allowed_set(settings, weights):
+    counts = np.bincount(draw(seeded(**settings)), minlength=600)[TOKENS]
+    shares = np.divide(weights, sum(weights))
+    assert counts.sum() == DRAWS
+    assert np.all(abs(counts - DRAWS * shares) <= 4 * np.sqrt(DRAWS * shares * (1 - shares)))
+
+
+def test_rows_at_once_draw_what_rows_in_turn_draw():
+    occupants = seeded(top_p=0.8, top_k=4)
+    assert np.array_equal(draw(occupants), draw(occupants, in_turn=False))
+
+
+def test_the_seeds_high_bits_and_the_tokens_index_both_count():
+    high = [Occupant(Request("", seed=seed << 32), (0,)) for seed in range(DRAWS)]
+    later = [Occupant(Request(""), (0,), generated=[0] * index) for index in range(200)]
+    assert set(draw(high)) == set(draw(later)[:200]) == set(TOKENS)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_logits_that_are_not_numbers_give_no_token(value):
+    logits = LOGITS.copy()
+    logits[7] = value
+    assert set(draw(seeded(top_p=0.5, top_k=3)[:9], logits)) == {sampling.NO_TOKEN}
+
+
+def test_penalties_follow_their_definitions_and_spare_other_rows():
+    request = Request("", presence_penalty=0.5, frequency_penalty=0.25, repetition_penalty=2)
+    occupants = [
+        Occupant(request, (0, 1), generated=[2, 2, 1]),
+        Occupant(Request(""), (0, 1), generated=[2]),
+    ]
+    logits = np.array([[4, -4, 8, 1]] * 2, np.float32)
+    penalised = jax.jit(sampling.penalise)(logits, sampling.penalties_for(occupants, 2, 8))
+    assert penalised.tolist() == [[2, -8.75, 3, 1], [4, -4, 8, 1]]
