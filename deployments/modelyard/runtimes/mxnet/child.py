@@ -25,11 +25,12 @@ from modelyard.runtimes.text_files import read_text
 _MXNET_SETTINGS = {
     # One request runs at a time, so the threaded engine would only add hand-overs.
     "MXNET_ENGINE_TYPE": "NaiveEngine",
-    # Fused oneDNN operators would keep a copy of the weights in each executor.
+    # Fused oneDNN operators would keep a copy of the weights in each executor. They also
+    # give wrong answers on some residual networks, such as LFFD.
     "MXNET_SUBGRAPH_BACKEND": "NONE",
-    "MXNET_SUBGRAPH_VERBOSE": "0",
     # By default a kernel is kept for every shape ever seen.
     "MXNET_MKLDNN_CACHE_NUM": "256",
+    "DNNL_PRIMITIVE_CACHE_CAPACITY": "128",
     "MXNET_CUDNN_AUTOTUNE_DEFAULT": "0",
 }
 

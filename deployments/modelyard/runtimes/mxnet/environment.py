@@ -129,7 +129,7 @@ def _install(python: Path, arguments: Sequence[str]) -> None:
     uv_fault = _run(python, [*_uv(), "pip", "install", "--python", python, *arguments])
     if uv_fault is None:
         return
-    pip = [python, "-I", "-m", "pip", "install", "--disable-pip-version-check", "--no-input"]
+    pip = [str(python), "-I", "-m", "pip", "install", "--disable-pip-version-check", "--no-input"]
     pip_fault = _run(python, [python, "-I", "-m", "ensurepip"]) or _run(python, [*pip, *arguments])
     if pip_fault:
         raise LoadError(

@@ -13,7 +13,8 @@ from modelyard.runtimes.mxnet.checkpoint import Checkpoint, Shape, read_checkpoi
 from modelyard.runtimes.mxnet.child import Child
 from modelyard.runtimes.mxnet.signature import build_signature
 from modelyard.runtimes.text_classifier import TextClassifier
-from modelyard.runtimes.text_form import TextForm, read_text_form
+from modelyard.runtimes.text_form import TextForm, read_labels, read_text_form
+from modelyard.runtimes.top_labels import TopLabels
 
 
 class MXNetRuntime:
@@ -84,7 +85,8 @@ def _assemble(
         child.run([np.ones(shape, s.dtype) for s, shape in zip(specs, example, strict=True)])
     runtime = MXNetRuntime(child, signature)
     if form is None:
-        return runtime
+        labels = read_labels(checkpoint.symbol_path.parent)
+        return TopLabels(runtime, labels) if labels and len(signature.outputs) == 1 else runtime
     return TextClassifier(
         runtime,
         form,

@@ -8,14 +8,15 @@ from __future__ import annotations
 import json
 import struct
 from collections.abc import Mapping, Sequence
-from typing import IO, Any
+from io import BufferedIOBase
+from typing import Any
 
 import numpy as np
 
 _LENGTH = struct.Struct("<Q")
 
 
-def send(stream: IO[bytes], header: Mapping[str, Any], tensors: Sequence[Any] = ()) -> None:
+def send(stream: BufferedIOBase, header: Mapping[str, Any], tensors: Sequence[Any] = ()) -> None:
     layouts = [(tensor.dtype.str, tensor.shape, tensor.nbytes) for tensor in tensors]
     text = json.dumps({**header, "tensors": layouts}).encode()
     stream.write(_LENGTH.pack(len(text)) + text)
@@ -24,7 +25,7 @@ def send(stream: IO[bytes], header: Mapping[str, Any], tensors: Sequence[Any] = 
     stream.flush()
 
 
-def receive(stream: IO[bytes]) -> tuple[dict[str, Any], list[Any]]:
+def receive(stream: BufferedIOBase) -> tuple[dict[str, Any], list[Any]]:
     """Raises `EOFError` when the other side has gone. The tensors are read-only."""
     (length,) = _LENGTH.unpack(_read(stream, _LENGTH.size))
     header = json.loads(_read(stream, length))
@@ -34,7 +35,7 @@ def receive(stream: IO[bytes]) -> tuple[dict[str, Any], list[Any]]:
     ]
 
 
-def _read(stream: IO[bytes], size: int) -> bytes:
+def _read(stream: BufferedIOBase, size: int) -> bytes:
     data = stream.read(size)
     if len(data) < size:
         raise EOFError

@@ -15,6 +15,8 @@ import sys
 import threading
 import time
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +76,11 @@ class Model:
     def run(self, tensors: list[Any]) -> list[Any]:
         key = tuple(tensor.shape for tensor in tensors)
         # Taken out while it runs, so that an executor that fails is not used again.
-        executor, size = self.executors.pop(key, None) or self.bind(tensors)
+        if key in self.executors:
+            executor, size = self.executors.pop(key)
+        else:
+            with quiet():
+                executor, size = self.bind(tensors)
         for position, name in enumerate(self.dtypes):
             executor.arg_dict[name][:] = tensors[position]
         outputs = [output.asnumpy() for output in executor.forward(is_train=False)]
@@ -97,6 +103,18 @@ class Model:
         ]
         states = [self.weights[name] for name in self.states]
         return self.symbol.bind(self.context, arguments, grad_req="null", aux_states=states), size
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """MXNet logs the same notices at every bind. Its errors still arrive as exceptions."""
+    saved = os.dup(2)
+    os.dup2(1, 2)  # The parent discards this process's standard output.
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
 
 
 def with_plain_labels(symbol: str, loss_heads: list[int]) -> str:
