@@ -29,8 +29,8 @@ _MXNET_SETTINGS = {
     # give wrong answers on some residual networks, such as LFFD.
     "MXNET_SUBGRAPH_BACKEND": "NONE",
     # By default a kernel is kept for every shape ever seen.
-    "MXNET_MKLDNN_CACHE_NUM": "256",
-    "DNNL_PRIMITIVE_CACHE_CAPACITY": "128",
+    "MXNET_MKLDNN_CACHE_NUM": "32",
+    "DNNL_PRIMITIVE_CACHE_CAPACITY": "256",
     "MXNET_CUDNN_AUTOTUNE_DEFAULT": "0",
 }
 
