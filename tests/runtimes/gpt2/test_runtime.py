@@ -12,6 +12,7 @@ from safetensors.numpy import load_file, save_file
 from modelyard.core.contracts import LoadOptions
 from modelyard.core.errors import InferenceFailed, InvalidRequest, LoadError
 from modelyard.core.generation import GenerationRequest as Request
+from modelyard.runtimes.gpt2.network import Architecture
 from modelyard.runtimes.gpt2.runtime import load
 from tests.fixtures.completions import complete
 from tests.fixtures.gpt2 import CONTEXT, published_gpt2, write_fine_tuned_gpt2, write_tiny_gpt2
@@ -72,6 +73,17 @@ def test_the_repetition_penalty_equals_transformers(checkpoint):
     runtime, cases = checkpoint
     results = complete(runtime, *(greedy(case, repetition_penalty=1.5) for case in cases[:4]))
     assert [list(r.token_ids) for r in results] == [case["penalised_ids"] for case in cases[:4]]
+
+
+def test_the_programs_meant_for_accelerators_give_the_same_tokens(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        f"{load.__module__}.Architecture",
+        lambda **fields: Architecture(**fields | {"on_cpu": False}),
+    )
+    cases = EXPECTED["tiny"]
+    with closing(load(write_tiny_gpt2(tmp_path), replace(FLOAT32, max_batch_size=2))) as runtime:
+        results = complete(runtime, *map(greedy, cases))
+    assert [list(result.token_ids) for result in results] == [case["ids"] for case in cases]
 
 
 def test_a_score_equals_transformers(published):

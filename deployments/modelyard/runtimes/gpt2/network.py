@@ -157,9 +157,10 @@ def _dense(architecture: Architecture, layer: Affine, inputs: Array) -> Array:
 def _matmul(architecture: Architecture, weight: Array, inputs: Array) -> Array:
     multiply = partial(jnp.einsum, precision=EXACT, preferred_element_type=jnp.float32)
     inputs = inputs.astype(weight.dtype)
-    if architecture.on_cpu and (weight.dtype == jnp.float32 or len(inputs) >= 16):
+    if architecture.on_cpu and weight.dtype == jnp.float32:
         # The CPU backend repacks the right operand at every call, so that should be the small
         # one. The barrier stops XLA from folding the transpose back into the product.
+        # In bfloat16 it would convert the weights to float32 first, which loses the gain.
         flipped: Array = lax.optimization_barrier(multiply("oi,ti->ot", weight, inputs)).T
         return flipped
     return multiply("ti,oi->to", inputs, weight)

@@ -150,7 +150,8 @@ def _draw_from_nucleus(weights: Array, row: Sampling) -> Array:
         attempt, _, _, likelier = state
         return (attempt == 0) | ((likelier.sum() >= nucleus) & (likelier.sum() > 0))
 
-    return lax.while_loop(outside, draw, (jnp.uint32(0), jnp.int32(0), jnp.float32(0), masses))[1]
+    initial: tuple[Array, ...] = (jnp.uint32(0), jnp.int32(0), jnp.float32(0), masses)
+    return lax.while_loop(outside, draw, initial)[1]
 
 
 def _kth_largest(weights: Array, k: Array) -> Array:
@@ -168,4 +169,4 @@ def _kth_largest(weights: Array, k: Array) -> Array:
     above_one = np.float32(1).view(np.int32) + 1
     bounds = (jnp.int32(0), jnp.where(k > 0, above_one, 0))
     low, _ = lax.while_loop(lambda bounds: bounds[1] - bounds[0] > 1, halve, bounds)
-    return low.view(jnp.float32)
+    return lax.bitcast_convert_type(low, jnp.float32)
