@@ -102,7 +102,8 @@ def test_token_ids_are_echoed_with_logprobs_and_no_new_tokens(published):
     assert logprobs == pytest.approx(case["logprobs"][: result.prompt_tokens - 1], abs=1e-3)
 
 
-def assert_neighbours_change_nothing(runtime):
+def test_a_seeded_request_does_not_depend_on_its_neighbours(checkpoint):
+    runtime, _ = checkpoint
     request = Request("Once upon a time", seed=7, max_tokens=30, top_p=0.9, ignore_eos=True)
     others = [
         replace(request, seed=8),
@@ -116,19 +117,22 @@ def assert_neighbours_change_nothing(runtime):
     assert other_seed.text != alone.text
 
 
-def test_a_seeded_request_does_not_depend_on_its_neighbours(checkpoint):
-    assert_neighbours_change_nothing(checkpoint[0])
-
-
-def test_bfloat16_stays_close_to_float32_and_ignores_neighbours(tmp_path):
-    options = LoadOptions(max_batch_size=2, precision="bfloat16")
-    with closing(load(write_tiny_gpt2(tmp_path), options)) as runtime:
-        case = EXPECTED["tiny"][-1]
+def test_bfloat16_stays_close_to_float32_and_rounds_alike_in_any_batch():
+    with closing(load(published_gpt2(), replace(FLOAT32, precision="bfloat16"))) as runtime:
+        case = EXPECTED["published"][-1]
         tokens = tuple(case["prompt_ids"] + case["ids"])
         [result] = complete(runtime, Request(tokens, max_tokens=0, echo=True, logprobs=0))
         errors = np.subtract([entry.logprob for entry in result.logprobs[1:]], case["logprobs"])
-        assert 1e-4 < abs(errors).mean() < 0.05
-        assert_neighbours_change_nothing(runtime)
+        assert 1e-3 < abs(errors).mean() < 0.1
+
+        requests = [
+            Request(tokens[: 6 + 9 * n], seed=n, max_tokens=8, logprobs=0) for n in range(4)
+        ]
+        [alone], [batched, *_] = complete(runtime, requests[0]), complete(runtime, *requests)
+        assert alone.text == batched.text
+        assert [entry.logprob for entry in alone.logprobs] == pytest.approx(
+            [entry.logprob for entry in batched.logprobs], abs=1e-4
+        )
 
 
 def test_nothing_compiles_after_loading(tiny, caplog):

@@ -145,9 +145,14 @@ def _attend(cache: Array, dtype: Any, queries: Array, row: Rows) -> Array:
 
 
 def _normalize(architecture: Architecture, norm: Affine, hidden: Array) -> Array:
-    centred = hidden - hidden.mean(-1, keepdims=True)
-    variance = jnp.square(centred).mean(-1, keepdims=True)
-    return centred * lax.rsqrt(variance + architecture.epsilon) * norm.weight + norm.bias
+    def standardize(token: Array) -> Array:
+        centred = token - token.mean()
+        return centred * lax.rsqrt(jnp.square(centred).mean() + architecture.epsilon)
+
+    # Summed over a whole batch, the last bit depends on the batch's size. Rounding to bfloat16
+    # would magnify that until a seeded request depended on its neighbours.
+    standardized: Array = map_rows(standardize, hidden, in_turn=architecture.on_cpu)
+    return standardized * norm.weight + norm.bias
 
 
 def _dense(architecture: Architecture, layer: Affine, inputs: Array) -> Array:
