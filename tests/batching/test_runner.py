@@ -97,6 +97,15 @@ def test_a_fixed_batch_serves_any_number_of_rows(fixed, count, joining):
     np.testing.assert_array_equal(run(runner, rows(count))[0]["y"], rows(count) * 2)
 
 
+def test_a_batch_of_one_on_axis_one_comes_back_on_that_axis():
+    runtime = FakeRuntime(
+        lambda x: x * 2, [TensorSpec("x", "float32", batch_axis=1)], fixed_batch=1
+    )
+    (outcome,) = run(BatchRunner(runtime, 8), rows(5, 3))
+    np.testing.assert_array_equal(outcome["y"], rows(5, 3) * 2)
+    assert set(runtime.shapes_run) == {(5, 1)}
+
+
 def test_a_batch_on_axis_one_is_joined_there():
     runtime = FakeRuntime(lambda x: x.cumsum(axis=0), [TensorSpec("x", "float32", batch_axis=1)])
     arrays = rows(5, 2), rows(5, 3, seed=1)

@@ -69,7 +69,7 @@ class BatchRunner:
         signature = work.signature
         if signature.stateful or not work.rows:
             return None
-        if signature.rowwise or signature.fixed_batch == 1:
+        if signature.rowwise:
             return RowLayout({spec.name: 0 for spec in signature.outputs})
         if signature.rowwise is False or not (self._joining or signature.fixed_batch):
             return None

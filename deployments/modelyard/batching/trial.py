@@ -33,6 +33,8 @@ def find_output_layout(
     `sample` is a real request, from which the trial's rows take their shapes and ranges.
     """
     inputs = RowLayout.of_inputs(signature)
+    if signature.fixed_batch == 1:
+        return _layout_of_lone_rows(run, inputs, sample)
     batches = _batches(signature.fixed_batch)
     size = max(map(max, batches)) + 1
     # Made-up rows differ more, but a model that parses its input accepts only real ones.
@@ -44,6 +46,21 @@ def find_output_layout(
             continue
         return _layout(batches, answers)
     raise Undecided
+
+
+def _layout_of_lone_rows(
+    run: Callable[[Tensors], Tensors], inputs: RowLayout, sample: Tensors
+) -> RowLayout | None:
+    """Rows that run one at a time cannot mix, so all that is left to find is the axis."""
+    try:
+        answer = run(inputs.cut(sample, 0, 1))
+    except ModelyardError:
+        raise Undecided from None
+    if not all(tensor.ndim and tensor.size for tensor in answer.values()):
+        return None
+    axis = max(inputs.axes.values())
+    axes = {name: axis if t.shape[axis : axis + 1] == (1,) else 0 for name, t in answer.items()}
+    return RowLayout(axes, {name: answer[name].shape[axes[name]] for name in answer})
 
 
 def _batches(fixed: int | None) -> list[list[int]]:

@@ -15,12 +15,13 @@ from modelyard.core.errors import LoadError, ModelUnavailable, summarize
 from modelyard.core.status import HostStatus
 from modelyard.core.versions import ONLY_VERSION, resolve_label, unknown_version
 from modelyard.sources.fetch import fetch
+from modelyard.sources.uri import redact
 from modelyard.sources.versions import Version, list_versions
 
 logger = logging.getLogger(__name__)
 
 FIRST_RETRY_SECONDS = 5.0
-LAST_RETRY_SECONDS = 120.0
+LAST_RETRY_SECONDS = 60.0
 
 Model = TypeVar("Model")
 
@@ -97,7 +98,7 @@ class ModelHost(Generic[Model]):
         if wanted & self._serving.keys():
             self._set_serving({n: self._serving[n] for n in wanted & self._serving.keys()})
         self._close_retired()
-        missing = f"No version that `versions` asks for is in {self._config.source}."
+        missing = f"No version that `versions` asks for is in {redact(self._config.source)}."
         self._publish(None if wanted else missing)
 
     def close(self) -> None:

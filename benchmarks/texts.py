@@ -1,0 +1,33 @@
+"""Real English that every Python installation has: the language reference in `pydoc_data`."""
+
+import random
+import re
+from functools import cache
+from pydoc_data.topics import topics
+
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
+
+GPT2 = "openai-community/gpt2"
+
+
+@cache
+def paragraphs():
+    blocks = (block for text in topics.values() for block in text.split("\n\n"))
+    prose = (" ".join(block.split()) for block in blocks if re.match(r"[A-Z][a-z]", block))
+    found = sorted(set(prose))
+    random.Random(0).shuffle(found)
+    return found
+
+
+def sentences():
+    """Of 5 to 20 words, all different."""
+    every = (s for paragraph in paragraphs() for s in re.split(r"(?<=\.) (?=[A-Z])", paragraph))
+    return list(dict.fromkeys(s for s in every if 5 <= len(s.split()) <= 20))
+
+
+def gpt2_prompts(tokens):
+    """Token ids, all of that length and all different."""
+    tokenizer = Tokenizer.from_file(hf_hub_download(GPT2, "tokenizer.json"))
+    ids = tokenizer.encode("\n".join(paragraphs())).ids
+    return [ids[start : start + tokens] for start in range(0, len(ids) - tokens, tokens)]

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+import modelyard
+
+
+def test_embed_and_similarity(handle):
+    vectors = handle.embed.remote("minilm", ["a sentence", "another"]).result()
+    assert (vectors.shape, vectors.dtype) == ((2, 384), np.float32)
+    (score,) = handle.similarity.remote("minilm", "a sentence", ["another"]).result()
+    assert score == pytest.approx(vectors[0] @ vectors[1], abs=2e-3)
+
+
+def test_classify(handle):
+    (results,) = handle.classify.remote("intent", ["I forgot my passcode"]).result()
+    assert (len(results), results[0].label) == (5, "passcode_forgotten")
+    assert results[0].score > 0.5
+
+
+@pytest.mark.parametrize("inputs", [np.array([2.0, 4.0]), {"x": [2, 4]}])
+def test_predict_takes_an_array_or_a_dict(handle, inputs):
+    outputs = handle.predict.remote("half", inputs).result()
+    np.testing.assert_array_equal(outputs["y"], np.array([3, 4], np.float32), strict=True)
+
+
+def test_generate_stream_and_score(handle):
+    options = {"max_tokens": 6, "temperature": 0}
+    whole = handle.generate.remote("gpt2", "Once upon a", **options).result()
+    assert whole.text.startswith(" time")
+    assert whole.finish_reason == "length"
+    pieces = handle.options(stream=True).stream.remote("gpt2", "Once upon a", **options)
+    assert "".join(piece.text for piece in pieces) == whole.text
+    likely, unlikely = handle.score.remote("gpt2", ["Once upon a"] * 2, [" time", " fork"]).result()
+    assert 0 > likely > unlikely
+
+
+def test_failures_are_the_packages_own_errors(handle):
+    with pytest.raises(modelyard.NotFound, match="minilm"):
+        handle.embed.remote("nobody", ["a"]).result()
+    with pytest.raises(modelyard.InvalidRequest, match="did you mean 'max_tokens'"):
+        handle.generate.remote("gpt2", "a", max_token=1).result()
+    with pytest.raises(modelyard.InvalidRequest, match="lone surrogate"):
+        handle.embed.remote("minilm", ["\ud800"]).result()
