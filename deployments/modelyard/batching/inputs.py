@@ -6,7 +6,7 @@ import numpy as np
 
 from modelyard.core.calls import SOLE_INPUT
 from modelyard.core.errors import InvalidRequest, excerpt
-from modelyard.core.signatures import DEFAULT_SIGNATURE, Signature, TensorSpec
+from modelyard.core.signatures import DEFAULT_SIGNATURE, Signature
 from modelyard.core.tensors import Tensor, Tensors, dtype_name, numpy_dtype
 
 
@@ -54,24 +54,28 @@ def conform(
     if problems:
         raise refusal(f"Wrong inputs: {', '.join(problems[:8])}", signature)
     try:
-        return {s.name: _cast(inputs[s.name], s, exact_dtypes) for s in signature.inputs}
+        return {
+            spec.name: cast_losslessly(inputs[spec.name], spec.name, spec.dtype, exact_dtypes)
+            for spec in signature.inputs
+        }
     except ValueError as error:
         raise refusal(str(error), signature) from None
 
 
-def _cast(tensor: Tensor, spec: TensorSpec, exact: bool) -> Tensor:
-    """Rounding to a float's precision is allowed; any other change of value is not."""
-    if dtype_name(tensor) == spec.dtype:
+def cast_losslessly(tensor: Tensor, name: str, dtype: str, exact: bool = False) -> Tensor:
+    """Rounding to a float's precision is allowed; any other change of value is a ValueError."""
+    if dtype_name(tensor) == dtype:
         return tensor
-    target = numpy_dtype(spec.dtype)
-    accepted_kinds = {"f": "iuf", "i": "iu", "u": "iu"}.get(target.kind, "")
+    target = numpy_dtype(dtype)
+    kind = "f" if dtype == "bfloat16" else target.kind
+    accepted_kinds = {"f": "iuf", "i": "iu", "u": "iu"}.get(kind, "")
     if exact or (tensor.size and tensor.dtype.kind not in accepted_kinds):
         came = dtype_name(tensor)
-        raise ValueError(f"Input {spec.name!r} is not of expected type: {spec.dtype} (got {came})")
+        raise ValueError(f"Input {excerpt(name)} is not of expected type: {dtype} (got {came})")
     with np.errstate(over="ignore"):
         cast = tensor.astype(target)
-    lost = np.isinf(cast) & np.isfinite(tensor) if target.kind == "f" else cast != tensor
+    lost = np.isinf(cast) & np.isfinite(tensor) if kind == "f" else cast != tensor
     if lost.any():
         value = tensor[lost].flat[0]
-        raise ValueError(f"Input {spec.name!r} holds {value}, which does not fit {spec.dtype}")
+        raise ValueError(f"Input {excerpt(name)} holds {value}, which does not fit {dtype}")
     return cast

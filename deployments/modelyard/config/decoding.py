@@ -26,19 +26,21 @@ class RequestFields(Strict):
 
 
 class DecodingOptions(RequestFields):
-    max_tokens: int = Field(16, ge=0)
-    temperature: float = Field(1.0, ge=0, le=100)
-    top_p: float = Field(1.0, ge=0, le=1)
-    top_k: int = Field(0, ge=-1, lt=2**31, description="0 and -1 both mean no limit.")
-    seed: int | None = Field(None, ge=-_SEED_RANGE, lt=2 * _SEED_RANGE)
-    stop: list[Annotated[str, Field(min_length=1, max_length=1000)]] = Field([], max_length=16)
-    n: int = Field(1, ge=1, le=128)
-    logprobs: int | None = Field(None, ge=0, le=MAX_LOGPROBS)
+    max_tokens: int = Field(default=16, ge=0)
+    temperature: float = Field(default=1.0, ge=0, le=100)
+    top_p: float = Field(default=1.0, ge=0, le=1)
+    top_k: int = Field(default=0, ge=-1, lt=2**31, description="0 and -1 both mean no limit.")
+    seed: int | None = Field(default=None, ge=-_SEED_RANGE, lt=2 * _SEED_RANGE)
+    stop: list[Annotated[str, Field(min_length=1, max_length=1000)]] = Field(default=[], max_length=16)
+    n: int = Field(default=1, ge=1, le=128)
+    logprobs: int | None = Field(default=None, ge=0, le=MAX_LOGPROBS)
     echo: bool = False
-    presence_penalty: float = Field(0.0, ge=-2, le=2)
-    frequency_penalty: float = Field(0.0, ge=-2, le=2)
-    repetition_penalty: float = Field(1.0, ge=0.01, le=100)
+    presence_penalty: float = Field(default=0.0, ge=-2, le=2)
+    frequency_penalty: float = Field(default=0.0, ge=-2, le=2)
+    repetition_penalty: float = Field(default=1.0, ge=0.01, le=100)
     ignore_eos: bool = False
+    num_beams: int = Field(default=1, ge=1, le=64)
+    length_penalty: float = Field(default=1.0, ge=-10, le=10)
 
     @field_validator("stop", mode="before", json_schema_input_type=str | list[str])
     @classmethod

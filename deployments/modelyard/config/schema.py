@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from modelyard.config.mistakes import Strict, mistakes_in, nearest
-from modelyard.core.contracts import LoadOptions, Precision, Progress
+from modelyard.core.contracts import Precision
 from modelyard.core.errors import ConfigError, excerpt
 from modelyard.runtimes.registry import RUNTIMES, RuntimeEntry
 from modelyard.sources.uri import check_source
@@ -78,6 +78,8 @@ class ModelConfig(Strict):
     precision: Precision = "auto"
     epoch: NonNegativeInt | None = None
     python: str | None = None
+    partitions: PositiveInt = 1
+    vocabulary: str | None = None
     versions: VersionPolicy = VersionPolicy(latest=1)
     labels: dict[str, NonNegativeInt] = Field(default_factory=dict)
     traffic: dict[VersionOrLabel, NonNegativeFloat] = Field(default_factory=dict)
@@ -90,10 +92,11 @@ class ModelConfig(Strict):
             raise ValueError(f"unknown type {excerpt(name)}; {nearest(name, RUNTIMES)}")
         return name
 
-    @field_validator("source")
+    @field_validator("source", "vocabulary")
     @classmethod
-    def _check_source(cls, source: str) -> str:
-        check_source(source)
+    def _check_source(cls, source: str | None) -> str | None:
+        if source is not None:
+            check_source(source)
         return source
 
     @field_validator("max_replicas")
@@ -112,7 +115,7 @@ class ModelConfig(Strict):
             raise ValueError(f"should be a whole number when above 1, got {share}")
         return share
 
-    @field_validator("precision", "epoch", "python")
+    @field_validator("precision", "epoch", "python", "partitions", "vocabulary")
     @classmethod
     def _check_applies(cls, value: object, info: ValidationInfo) -> object:
         key, model_type = str(info.field_name), info.data.get("type")
@@ -120,6 +123,8 @@ class ModelConfig(Strict):
             return value
         applies = {
             "precision": RUNTIMES[model_type].framework == "jax",
+            "partitions": model_type in ("gpt2", "t5", "bert"),
+            "vocabulary": model_type == "t5",
             "epoch": model_type.startswith("mxnet"),
             "python": RUNTIMES[model_type].framework == "mxnet",
         }
@@ -169,17 +174,6 @@ class ModelConfig(Strict):
     def pinned_versions(self) -> set[int]:
         """Served even when they are not among the latest, since clients are sent to them."""
         return {*self.labels.values(), *self.version_weights}
-
-    def load_options(self, gpu: bool, progress: Progress) -> LoadOptions:
-        return LoadOptions(
-            max_batch_size=self.batch_size,
-            precision=self.precision,
-            gpu=gpu,
-            threads=max(1, round(self.cpus)) if self.cpus else None,
-            epoch=self.epoch,
-            python=self.python,
-            progress=progress,
-        )
 
 
 class Limits(Strict):

@@ -1,7 +1,7 @@
 """What the ingress asks of a replica, and what comes back."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from modelyard.core.generation import GenerationRequest, Piece
 from modelyard.core.signatures import Signature
@@ -65,8 +65,8 @@ class PredictCall(Call):
 
     inputs: dict[str, PackedTensor]
     signature: str | None = None
-    method: Literal["predict", "classify", "regress"] = "predict"
-    """Anything but `predict` needs a signature of that method."""
+    outputs: tuple[str, ...] = ()
+    """Which to return, and in what order; none for all."""
     ignore_unknown_inputs: bool = False
     exact_dtypes: bool = False
     """The client chose the dtypes, so another than the model's is a mistake, not a spelling."""
@@ -90,9 +90,11 @@ class DescribeCall(Call):
 
 @dataclass(frozen=True, slots=True)
 class Description:
-    signatures: dict[str, Signature]
-    default_signature: str | None
     version: int
+    served_versions: list[int]
+    signatures: dict[str, Signature] = field(default_factory=dict)
+    """A language model has none."""
+    default_signature: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, Protocol, TypeVar
 
 from modelyard.core.errors import ModelyardError
@@ -34,6 +35,10 @@ class LoadOptions:
     """Which MXNet checkpoint of several; None for the last."""
     python: str | None = None
     """A prebuilt MXNet environment: its folder or its interpreter."""
+    partitions: int = 1
+    """How many devices a JAX model's weights are sharded over."""
+    vocabulary: Path | None = None
+    """A SentencePiece model, for a checkpoint that has none beside it."""
     progress: Progress = ignore_progress
 
 

@@ -32,6 +32,11 @@ class GenerationRequest:
     """How many alternatives, up to MAX_LOGPROBS, to report beside each token."""
     echo: bool = False
     ignore_eos: bool = False
+    num_beams: int = 1
+    length_penalty: float = 1.0
+    """As transformers defines it, for beam search."""
+    already_generated: tuple[int, ...] = ()
+    """Tokens that another replica streamed before it died. The pieces go on after them."""
 
 
 MAX_LOGPROBS = 20
@@ -62,6 +67,8 @@ class Piece:
     prompt_tokens: int = 0
     index: int = field(default=0, kw_only=True)
     """Which completion this belongs to, when one call asks for several."""
+    end_token: bool = field(default=False, kw_only=True)
+    """It stopped at the model's end token, not at a stop string."""
 
     @classmethod
     def join(cls, pieces: Sequence[Self]) -> Self:
@@ -73,4 +80,5 @@ class Piece:
             last.finish_reason,
             last.prompt_tokens,
             index=last.index,
+            end_token=last.end_token,
         )

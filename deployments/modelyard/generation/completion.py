@@ -57,7 +57,8 @@ class Completion:
             reason = "stop"
         elif last:
             reason = "length"
-        return Piece(text, (choice.token,), entries, reason, len(self._occupant.prompt))
+        prompt_tokens = len(self._occupant.prompt)
+        return Piece(text, (choice.token,), entries, reason, prompt_tokens, end_token=ended)
 
     def _entry(self, choice: Choice) -> TokenLogprob:
         label = self._tokenizer.label

@@ -14,7 +14,7 @@ from modelyard.core.calls import VersionChoice
 from modelyard.core.errors import LoadError, ModelUnavailable, summarize
 from modelyard.core.status import HostStatus
 from modelyard.core.versions import ONLY_VERSION, resolve_label, unknown_version
-from modelyard.sources.fetch import fetch
+from modelyard.hosting.loading import load_runtime
 from modelyard.sources.uri import redact
 from modelyard.sources.versions import Version, list_versions
 
@@ -133,7 +133,9 @@ class ModelHost(Generic[Model]):
     def _try_load(self, number: int, version: Version) -> None:
         started = time.monotonic()
         try:
-            runtime = self._load(version)
+            runtime = load_runtime(
+                self._config, version.source, self._limits, self._gpu, self._show_activity
+            )
         except Exception as error:
             self._record_failure(number, version, error)
             return
@@ -145,17 +147,6 @@ class ModelHost(Generic[Model]):
             "%s version %d is ready on %s, after %.1f s.",
             *(self._name, number, runtime.device, seconds),
         )
-
-    def _load(self, version: Version) -> Any:
-        self._show_activity("fetching")
-        path = fetch(
-            version.source,
-            max_unpacked_bytes=self._limits.max_unpacked_bytes,
-            progress=self._show_activity,
-        )
-        self._show_activity("loading")
-        options = self._config.load_options(self._gpu, self._show_activity)
-        return self._config.runtime.load(path, options)
 
     def _record_failure(self, number: int, version: Version, error: Exception) -> None:
         foreseen = isinstance(error, LoadError)

@@ -20,7 +20,7 @@ from modelyard.core.calls import (
     TextCall,
 )
 from modelyard.core.contracts import TensorRuntime, TextInterface
-from modelyard.core.errors import InferenceFailed, InvalidRequest
+from modelyard.core.errors import InferenceFailed, InvalidRequest, excerpt
 from modelyard.core.tensors import PackedTensor, Tensor, Tensors, pack_all, unpack_all
 
 
@@ -40,9 +40,11 @@ class TensorModel:
         self._runtime = runtime
         self._runner = BatchRunner(runtime, config.batch_size, config.batching)
 
-    def describe(self) -> Description:
+    def describe(self, served_versions: list[int]) -> Description:
         signatures = dict(self._runtime.signatures)
-        return Description(signatures, default_signature(signatures), self._version)
+        return Description(
+            self._version, served_versions, signatures, default_signature(signatures)
+        )
 
     def plan(self, call: Call) -> Plan:
         """Check a call without running it. Any thread may do so."""
@@ -61,19 +63,21 @@ class TensorModel:
 
     def _plan_predict(self, call: PredictCall) -> Plan:
         signature = find_signature(self._runtime.signatures, call.signature)
-        if call.method not in ("predict", signature.method):
-            raise refusal(f"The method is {signature.method}, not {call.method}", signature)
+        known = [spec.name for spec in signature.outputs]
+        if unknown := [name for name in call.outputs if name not in known]:
+            raise refusal(f"There is no output {excerpt(unknown[0])}", signature)
         inputs = conform(
             unpack_all(call.inputs),
             signature,
             ignore_unknown=call.ignore_unknown_inputs,
             exact_dtypes=call.exact_dtypes,
         )
-        return Plan(
-            self._runner,
-            Work(signature, inputs),
-            lambda outputs: Prediction(pack_all(outputs), signature.name, self._version),
-        )
+
+        def finish(outputs: Tensors) -> Prediction:
+            wanted = {name: outputs[name] for name in call.outputs or known}
+            return Prediction(pack_all(wanted), signature.name, self._version)
+
+        return Plan(self._runner, Work(signature, inputs), finish)
 
     def _plan_text(self, call: TextCall) -> Plan:
         task, text = "classify" if isinstance(call, ClassifyCall) else "embed", self._runtime.text

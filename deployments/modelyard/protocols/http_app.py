@@ -9,9 +9,9 @@ from modelyard.core.errors import excerpt
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.native import operations
 from modelyard.protocols.native import routes as native
+from modelyard.protocols.open_inference import routes as open_inference
 from modelyard.protocols.openai import routes as openai
 from modelyard.protocols.tf_serving import routes as tf_serving
-from modelyard.protocols.tf_serving.status import version_statuses
 from modelyard.protocols.wire.endpoint import endpoint
 from modelyard.protocols.wire.json_text import json_response
 
@@ -23,6 +23,7 @@ def build_http_app(gateway: Gateway) -> Starlette:
         *operations.ROUTES,
         endpoint("POST", "/v1/models/{rest:path}", tf_serving.post_model),
         endpoint("GET", "/v1/models/{rest:path}", get_model),
+        *open_inference.ROUTES,
     ]
     app = Starlette(routes=routes, exception_handlers={HTTPException: _no_such_route})
     app.state.gateway = gateway
@@ -31,10 +32,10 @@ def build_http_app(gateway: Gateway) -> Starlette:
 
 async def get_model(gateway: Gateway, request: Request) -> Response:
     """Both OpenAI and TF Serving own this route, so it answers with the fields of both."""
-    model, version, _ = tf_serving.parse_path(request, "(?P<ending>)")
-    statuses = [found.to_json() for found in await version_statuses(gateway, model, version)]
-    card = openai.model_card(model) if version is None else {}
-    return json_response({"model_version_status": statuses, **card})
+    target = tf_serving.parse_path(request)
+    content = await tf_serving.describe_model(gateway, target)
+    shared = target.version is None and not target.ending
+    return json_response(content | openai.model_card(target.model) if shared else content)
 
 
 async def _no_such_route(request: Request, error: Exception) -> Response:

@@ -4,18 +4,30 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from ray import serve
 
 from modelyard.config.schema import Limits, ModelConfig
-from modelyard.core.calls import Call, Completions, GenerateCall, ScoreCall
+from modelyard.core.calls import (
+    Call,
+    Completions,
+    DescribeCall,
+    Description,
+    GenerateCall,
+    ScoreCall,
+)
 from modelyard.core.contracts import LanguageRuntime
 from modelyard.core.errors import InvalidRequest, ModelyardError
 from modelyard.core.generation import Piece
+from modelyard.serve.inbox import Inbox
 from modelyard.serve.replica import Replica, as_client_error
+
+# Each part of a stream costs three processes some time. A lone stream sends every token as it
+# comes; many streams together send about this many parts, with several tokens in each.
+PARTS_PER_SECOND = 60
+LONGEST_GATHER_SECONDS = 0.25
 
 Runtime = LanguageRuntime[Any, Any]
 
@@ -41,51 +53,48 @@ class Generator(Replica[LanguageModel]):
 
     async def answer_one(self, call: Call) -> object:
         with self.host.lease(call.version) as (version, runtime):
+            if isinstance(call, DescribeCall):
+                return Description(version, self.host.status.versions)
             if isinstance(call, ScoreCall):
                 return await self._score(runtime, call)
             if not isinstance(call, GenerateCall):
                 raise InvalidRequest(
                     f"Model {self.name!r} is a language model. It can complete and score text."
                 )
-            async with aclosing(self._generate(runtime, call)) as parts:
+            async with aclosing(self._generate(runtime, call, streamed=False)) as parts:
                 pieces = [piece async for part in parts for piece in part]
             return Completions(_joined_by_index(pieces), version)
 
     async def stream(self, call: GenerateCall) -> AsyncGenerator[Completions | ModelyardError]:
         try:
             with self.host.lease(call.version) as (version, runtime):
-                async with aclosing(self._generate(runtime, call)) as parts:
+                async with aclosing(self._generate(runtime, call, streamed=True)) as parts:
                     async for part in parts:
                         yield Completions(_joined_by_index(part), version)
         except Exception as error:
             yield as_client_error(error)
 
-    async def _generate(self, runtime: Runtime, call: GenerateCall) -> AsyncGenerator[list[Piece]]:
-        """Yields all that has come since the last time, so a slow reader gets fewer parts."""
-        loop = asyncio.get_running_loop()
-        arrivals: asyncio.Queue[tuple[int, Piece | ModelyardError]] = asyncio.Queue()
-
-        def deliver(index: int, item: Piece | ModelyardError) -> None:
-            loop.call_soon_threadsafe(arrivals.put_nowait, (index, item))
+    async def _generate(
+        self, runtime: Runtime, call: GenerateCall, streamed: bool
+    ) -> AsyncGenerator[list[Piece]]:
+        inbox = Inbox()
 
         def prepare() -> list[Any]:
             requests = enumerate(call.requests)
-            return [runtime.prepare(request, partial(deliver, i)) for i, request in requests]
+            return [runtime.prepare(request, partial(inbox.deliver, i)) for i, request in requests]
 
         jobs = dict(enumerate(await asyncio.to_thread(prepare)))
         try:
             await self._submit_batched((runtime, list(jobs.values())))
+            gather_seconds = 0.0  # The first token never waits.
             while jobs:
-                arrived = [await arrivals.get()]
-                arrived += [arrivals.get_nowait() for _ in range(arrivals.qsize())]
-                pieces = []
-                for index, item in arrived:
-                    if isinstance(item, ModelyardError):
-                        raise item
-                    if item.finish_reason:
-                        del jobs[index]
-                    pieces.append(replace(item, index=index))
+                pieces = await inbox.collect(gather_seconds if streamed else None)
+                for piece in pieces:
+                    if piece.finish_reason:
+                        del jobs[piece.index]
                 yield pieces
+                running, _ = runtime.load_factor()
+                gather_seconds = min((running - 1) / PARTS_PER_SECOND, LONGEST_GATHER_SECONDS)
         finally:
             for job in jobs.values():
                 runtime.cancel(job)

@@ -19,12 +19,13 @@ from modelyard.core.tensors import Tensor, Tensors
 from modelyard.gateway.arguments import as_tensors
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.http_app import build_http_app
+from modelyard.serve.grpc_ingress import GrpcIngress
 from modelyard.serve.handle_backend import HandleBackend
 from modelyard.serve.logs import log_through_serve
 from modelyard.serve.status_board import read_status
 
 
-class Ingress:
+class Ingress(GrpcIngress):
     def __init__(self, config: ClusterConfig, handles: Mapping[str, DeploymentHandle[Any]]):
         log_through_serve()
         application = serve.get_replica_context().app_name

@@ -38,7 +38,7 @@ class Predictor(Replica[TensorModel]):
     async def answer_one(self, call: Call) -> object:
         with self.host.lease(call.version) as model:
             if isinstance(call, DescribeCall):
-                return model.describe()
+                return model.describe(self.host.status.versions)
             if self._is_small(call):
                 plan = model.plan(call)
                 return plan.finish(await self._run(plan.runner, plan.work))

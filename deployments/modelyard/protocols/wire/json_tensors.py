@@ -59,6 +59,8 @@ def tensor_to_json(tensor: Tensor, *, binary: bool = False) -> object:
     if tensor.dtype == object:
         texts = (_string_to_json(item, binary) for item in tensor.reshape(-1))
         return np.fromiter(texts, dtype=object).reshape(tensor.shape).tolist()
+    if tensor.dtype.name == "bfloat16":
+        tensor = tensor.astype(np.float32)
     if tensor.dtype.kind not in "biuf":
         raise Unsupported(f"JSON cannot carry a tensor of {tensor.dtype.name}.")
     if tensor.dtype.kind == "f" and not np.isfinite(tensor).all():

@@ -1,0 +1,30 @@
+"""From a model's config to its runtime."""
+
+from functools import partial
+from typing import Any
+
+from modelyard.config.schema import Limits, ModelConfig
+from modelyard.core.contracts import LoadOptions, Progress
+from modelyard.sources.fetch import fetch
+
+
+def load_runtime(
+    config: ModelConfig, source: str, limits: Limits, gpu: bool, progress: Progress
+) -> Any:
+    """`source` is the config's own, or that of one of its versions."""
+    fetched = partial(fetch, max_unpacked_bytes=limits.max_unpacked_bytes, progress=progress)
+    progress("fetching")
+    path = fetched(source)
+    options = LoadOptions(
+        max_batch_size=config.batch_size,
+        precision=config.precision,
+        gpu=gpu,
+        threads=max(1, round(config.cpus)) if config.cpus else None,
+        epoch=config.epoch,
+        python=config.python,
+        partitions=config.partitions,
+        vocabulary=fetched(config.vocabulary) if config.vocabulary else None,
+        progress=progress,
+    )
+    progress("loading")
+    return config.runtime.load(path, options)

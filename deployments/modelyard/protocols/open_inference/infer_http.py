@@ -1,0 +1,107 @@
+"""`POST .../infer`: tensors in JSON, or after it as raw bytes."""
+
+import io
+from typing import Any
+
+from pydantic import NonNegativeInt
+from starlette.requests import Request
+from starlette.responses import Response
+
+from modelyard.batching.inputs import cast_losslessly
+from modelyard.config.decoding import RequestFields
+from modelyard.config.mistakes import parse_request
+from modelyard.core.calls import Prediction, VersionChoice
+from modelyard.core.errors import InvalidRequest, Unsupported, excerpt
+from modelyard.core.tensors import STRING, PackedTensor
+from modelyard.gateway.gateway import Gateway
+from modelyard.protocols.open_inference import service
+from modelyard.protocols.open_inference.tensors import DeclaredInput, to_raw
+from modelyard.protocols.wire.body import read_body
+from modelyard.protocols.wire.declared_shapes import ShapeBudget
+from modelyard.protocols.wire.json_tensors import tensor_from_json, tensor_to_json
+from modelyard.protocols.wire.json_text import dump_json, json_response, parse_json
+
+JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
+Parameters = dict[str, bool | int | float | str]
+
+
+class RequestOutput(RequestFields):
+    name: str
+    parameters: Parameters = {}
+
+
+class RequestInput(RequestOutput):
+    shape: list[NonNegativeInt]
+    datatype: str
+    data: Any = None
+
+
+class InferRequest(RequestFields):
+    id: str | None = None
+    parameters: Parameters = {}
+    inputs: list[RequestInput]
+    outputs: list[RequestOutput] = []
+
+
+async def infer(gateway: Gateway, request: Request, model: str, version: VersionChoice) -> Response:
+    body = io.BytesIO(await read_body(request, gateway.limits))
+    declared = request.headers.get(JSON_LENGTH_HEADER)
+    if declared is not None and not (declared.isdecimal() and len(declared) < 19):
+        raise InvalidRequest(f"{JSON_LENGTH_HEADER}: should be a number, got {excerpt(declared)}")
+    header = parse_json(body.read(int(declared or -1)), gateway.limits, lenient=True)
+    fields = parse_request(InferRequest, header)
+    service.refuse_unsupported(fields.parameters)
+    for part in (*fields.inputs, *fields.outputs):
+        service.refuse_unsupported(part.parameters)
+    budget = ShapeBudget(gateway.limits)
+    inputs = [(entry.name, _read_input(entry, body, budget)) for entry in fields.inputs]
+    if left := len(body.read()):
+        raise InvalidRequest(f"The body has {left} bytes that no input's binary_data_size covers.")
+    wanted = [output.name for output in fields.outputs]
+    answer = await service.infer(gateway, model, version, inputs, wanted, fields.parameters)
+    return _respond(model, fields, answer)
+
+
+def _read_input(entry: RequestInput, body: io.BytesIO, budget: ShapeBudget) -> PackedTensor:
+    declared = DeclaredInput(entry.name, entry.datatype, entry.shape, budget)
+    size = entry.parameters.get("binary_data_size")
+    if type(size) is int and 0 <= size < 2**63 and entry.data is None:
+        return declared.from_raw(body.read(size))
+    if size is not None or entry.data is None:
+        raise InvalidRequest(f"{declared.field}: should have either data or a binary_data_size")
+    values = tensor_from_json(declared.field, entry.data)
+    declared.check_count(values.size)
+    try:
+        values = cast_losslessly(values, entry.name, declared.dtype)
+    except ValueError as error:
+        raise InvalidRequest(str(error)) from None
+    return PackedTensor.pack(values.reshape(declared.shape))
+
+
+def _respond(model: str, fields: InferRequest, answer: Prediction) -> Response:
+    binary_by_default = fields.parameters.get("binary_data_output", False)
+    binary = {o.name: o.parameters.get("binary_data", binary_by_default) for o in fields.outputs}
+    outputs, blobs = [], []
+    for name, tensor in answer.outputs.items():
+        output = service.output_header(name, tensor)
+        if binary.get(name, binary_by_default):
+            blobs.append(to_raw(tensor))
+            output["parameters"] = {"binary_data_size": len(blobs[-1])}
+        else:
+            output["data"] = _json_data(name, tensor)
+        outputs.append(output)
+    content = {"model_name": model, "model_version": str(answer.version), "outputs": outputs}
+    if fields.id is not None:
+        content["id"] = fields.id
+    if not blobs:
+        return json_response(content)
+    header = dump_json(content)
+    headers = {JSON_LENGTH_HEADER: str(len(header))}
+    return Response(b"".join([header, *blobs]), 200, headers, "application/octet-stream")
+
+
+def _json_data(name: str, tensor: PackedTensor) -> object:
+    data: Any = tensor_to_json(tensor.unpack().reshape(-1))
+    if tensor.dtype == STRING and not all(isinstance(item, str) for item in data):
+        raise Unsupported(f"Output {name!r} is not UTF-8. Ask for it with binary_data.")
+    return data
