@@ -32,8 +32,7 @@ class Engine:
     def submit(self, jobs: Sequence[Job]) -> None:
         with self._changed:
             if self._stopped is None:
-                for job in jobs:
-                    self._scheduler.add(job)
+                self._scheduler.add(jobs)
                 self._changed.notify()
                 return
         self._turn_away(jobs)

@@ -2,6 +2,7 @@
 
 import heapq
 from collections import OrderedDict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from modelyard.core.contracts import Sink
@@ -14,18 +15,20 @@ class Job:
     occupant: Occupant
     completion: Completion
     sink: Sink
+    submission: object = None
+    """Shared by the jobs that were added together."""
     begun: bool = False
     ended: bool = False
     """Answered, failed or cancelled: its sink hears no more."""
 
 
 class Scheduler:
-    """First come, first served."""
+    """Submissions take turns at free slots, so a long list of prompts shuts no one else out."""
 
     def __init__(self, slots: int, prompt_tokens_per_turn: int) -> None:
         self._prompt_tokens_per_turn = prompt_tokens_per_turn
         self._free = list(range(slots))
-        self._waiting: OrderedDict[Job, None] = OrderedDict()
+        self._waiting: OrderedDict[object, OrderedDict[Job, None]] = OrderedDict()
         self._holders: list[Job] = []
 
     @property
@@ -34,23 +37,26 @@ class Scheduler:
 
     @property
     def waiting(self) -> list[Job]:
-        return list(self._waiting)
+        return [job for jobs in self._waiting.values() for job in jobs]
 
     @property
     def idle(self) -> bool:
         return not self._holders and not self._waiting
 
     def counts(self) -> tuple[int, int]:
-        return len(self.running), len(self._waiting)
+        return len(self.running), sum(map(len, self._waiting.values()))
 
-    def add(self, job: Job) -> None:
-        if not job.ended:
-            self._waiting[job] = None
+    def add(self, jobs: Iterable[Job]) -> None:
+        submission = object()
+        for job in jobs:
+            if not job.ended:
+                job.submission = submission
+                self._waiting.setdefault(submission, OrderedDict())[job] = None
 
     def end(self, job: Job) -> bool:
         """Whether it was still open. Its slot is kept until `admit`, as a step may be using it."""
         was_open, job.ended = not job.ended, True
-        self._waiting.pop(job, None)
+        self._stop_waiting(job)
         return was_open
 
     def admit(self) -> list[Job]:
@@ -62,13 +68,20 @@ class Scheduler:
         admitted: list[Job] = []
         tokens = 0
         while self._waiting and self._free:
-            job = next(iter(self._waiting))
+            job = next(iter(next(iter(self._waiting.values()))))
             tokens += len(job.occupant.prompt)
             if admitted and tokens > self._prompt_tokens_per_turn:
                 break
-            del self._waiting[job]
+            self._waiting.move_to_end(job.submission)
+            self._stop_waiting(job)
             # The lowest slot, so that a quiet replica touches little of its cache.
             job.occupant.slot = heapq.heappop(self._free)
             admitted.append(job)
         self._holders += admitted
         return admitted
+
+    def _stop_waiting(self, job: Job) -> None:
+        if (jobs := self._waiting.get(job.submission)) is not None:
+            jobs.pop(job, None)
+            if not jobs:
+                del self._waiting[job.submission]
