@@ -1,5 +1,6 @@
 """Making relative sources mean what they meant where the user typed the command."""
 
+import os.path
 from pathlib import Path
 
 import psutil
@@ -16,11 +17,17 @@ def anchor_relative_paths(config: ClusterConfig) -> ClusterConfig:
     models = {}
     for name, model in config.models.items():
         paths = {"source": model.source} if is_local(model.source) else {}
-        if model.python:
+        if model.python and not _is_command(model.python, folder):
             paths["python"] = model.python
-        anchored = {key: str(folder / Path(path).expanduser()) for key, path in paths.items()}
+        # Path's own would raise at an unknown user, and so fail every model.
+        anchored = {k: str(folder / os.path.expanduser(p)) for k, p in paths.items()}  # noqa: PTH111
         models[name] = model.model_copy(update=anchored)
     return config.model_copy(update={"models": models})
+
+
+def _is_command(name: str, folder: Path) -> bool:
+    """A bare name that is not in the folder is left for each replica to find on its PATH."""
+    return "/" not in name and not (folder / name).exists()
 
 
 def _launch_folder() -> Path | None:
@@ -28,9 +35,11 @@ def _launch_folder() -> Path | None:
     if not ray.is_initialized():
         return Path.cwd()
     environment = ray.get_runtime_context().runtime_env
-    if not environment.get("working_dir"):
+    if not (working_dir := environment.get("working_dir")):
         return Path.cwd()
-    if "uv run" not in (environment.get("py_executable") or "").replace("'", ""):
+    under_uv = "uv run" in (environment.get("py_executable") or "").replace("'", "")
+    # Ray's own upload is at gcs://. A config's `working_dir` is an archive somewhere else.
+    if not (under_uv and working_dir.startswith("gcs://")):
         return None
     # Under `uv run` Ray moves its workers to a copy of the folder, without the files that git
     # ignores, as models usually are. The raylet that started them has not moved.
