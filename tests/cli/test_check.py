@@ -51,6 +51,7 @@ def test_every_mistake_is_reported_with_its_line(tmp_path, monkeypatch, encoding
     [
         (b"", "should be a Ray Serve config"),
         (b"a: [", "is not valid YAML"),
+        (b"source: 2024-13-01", "no valid date or number: month"),
         (b"applications: []", "none has import_path"),
         (FAULTY.encode("utf-16"), "is not UTF-8"),
     ],
@@ -60,6 +61,12 @@ def test_a_file_that_is_no_config_gets_one_sentence(tmp_path, content, message):
     result = check(tmp_path / "c.yaml")
     assert result.exit_code == 1
     assert message in result.stderr
+
+
+@pytest.mark.parametrize("source", ["~models/m", "m" * 300])
+def test_an_impossible_path_is_a_mistake_like_any_other(tmp_path, source):
+    (tmp_path / "c.yaml").write_text(FAULTY.replace("./nowhere", source))
+    assert "c.yaml:11: args.models.b.source:" in check(tmp_path / "c.yaml").stderr
 
 
 def test_the_builder_and_the_command_line_load_no_framework():

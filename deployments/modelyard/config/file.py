@@ -1,5 +1,6 @@
 """Reading a Serve config file without starting Ray, with every mistake and its line."""
 
+import os.path
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +39,8 @@ class ConfigFile:
         except yaml.YAMLError as error:
             reason = str(error).splitlines()[0]
             raise ConfigError(f"{path}: is not UTF-8 YAML: {reason}") from None
+        except ValueError as error:  # PyYAML takes 2024-13-01 for a date, and lets this through.
+            raise ConfigError(f"{path}: a value is no valid date or number: {error}") from None
         if tree is None or not isinstance(document, dict):
             raise ConfigError(f"{path}: should be a Ray Serve config, with `applications`")
         return cls(path, document, tree)
@@ -77,8 +80,9 @@ class ConfigFile:
         for name, model in models.items() if isinstance(models, dict) else ():
             source = model.get("source") if isinstance(model, dict) else None
             if isinstance(source, str) and is_local(source):
-                path = Path(source).expanduser().absolute()
-                if not path.exists():
+                # Unlike Path's, these do not raise at an unknown user or an impossible name.
+                path = Path(os.path.expanduser(source)).absolute()  # noqa: PTH111
+                if not os.path.exists(path):  # noqa: PTH110
                     where = (*self.application_location, "args", "models", name, "source")
                     found.append(Mistake(where, f"{path} does not exist"))
         return found
