@@ -55,13 +55,23 @@ class TextClassifier:
     def predict(self, signature: str, inputs: Tensors) -> Tensors:
         if signature == TEXT_SIGNATURE:
             _require_width(self._signature.inputs[0], inputs, self._form.settings.capacity)
-            return {"probabilities": self._classify(inputs["tokens"])}
+            tokens = inputs["tokens"]
+            self._require_known("tokens", tokens[tokens != NO_TOKEN])
+            return {"probabilities": self._classify(tokens)}
         # Pooling over time would run any length, and answer for one that was never trained.
-        _require_width(self._graph.inputs[0], inputs, self._form.settings.length)
+        spec = self._graph.inputs[0]
+        _require_width(spec, inputs, self._form.settings.length)
+        self._require_known(spec.name, inputs[spec.name])
         return self._model.predict(signature, inputs)
 
     def close(self) -> None:
         self._model.close()
+
+    def _require_known(self, name: str, ids: Tensor) -> None:
+        """MXNet clamps an id that is out of range, and would answer for another token."""
+        size = len(self._form.vocabulary)
+        if (wrong := ids[~((ids >= 0) & (ids < size) & (ids == np.floor(ids)))]).size:
+            raise InvalidRequest(f"{name}: expected token ids from 0 to {size - 1}, got {wrong[0]}")
 
     def _encode(self, texts: Sequence[str], truncate: bool) -> tuple[Tensors, int]:
         tokens, count = self._form.encode(texts, truncate)

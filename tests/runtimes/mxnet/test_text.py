@@ -46,6 +46,16 @@ def test_the_example_is_small_and_reads_text(loaded):
         runtime.predict("serving_default", {"data": np.ones((2, 19), "float32")})
 
 
+def test_an_id_outside_the_vocabulary_is_refused_not_clamped(loaded):
+    runtime, size = loaded(EXAMPLE), len(read_text_form(EXAMPLE).vocabulary)
+    runtime.predict("serving_default", {"data": np.full((1, 20), size - 1, "float32")})
+    for wrong in (size, -1, 1.5, np.nan):
+        with pytest.raises(InvalidRequest, match=f"from 0 to {size - 1}, got {wrong}"):
+            runtime.predict("serving_default", {"data": np.full((1, 20), wrong, "float32")})
+    with pytest.raises(InvalidRequest, match=f"got {size}"):
+        runtime.predict("classify_tokens", {"tokens": np.full((1, 160), size, "int32")})
+
+
 def test_the_example_gets_88_percent_of_the_test_split(loaded):
     with public_data("banking77/test.csv").open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
