@@ -84,6 +84,11 @@ def test_long_text_is_refused_with_its_index_and_the_numbers(minilm):
         minilm.text.encode(["a", "word " * 255], False)
 
 
+def test_a_batch_quotes_its_long_text_since_its_index_is_not_the_requests(minilm):
+    with pytest.raises(InvalidRequest, match=r"^text 'word word .* at most 256; shorten it$"):
+        minilm.predict("serving_default", {"text": string_tensor(["a", "word " * 255])})
+
+
 def test_huge_text_is_judged_by_its_start(minilm):
     huge = "word " * 5_000_000
     with pytest.raises(InvalidRequest, match="in its first 16384 characters"):
@@ -128,7 +133,7 @@ def test_bad_tokens_are_refused(minilm, ids, lengths, message):
 
 
 def test_bad_text_is_refused(minilm):
-    with pytest.raises(InvalidRequest, match="text 1: expected UTF-8"):
+    with pytest.raises(InvalidRequest, match=r"text: expected UTF-8, got b.\\xff"):
         minilm.predict("serving_default", {"text": string_tensor([b"a", b"\xff"])})
     with pytest.raises(InvalidRequest, match=r"text: expected shape \[\?\], got \[1, 1\]"):
         minilm.predict("serving_default", {"text": string_tensor(["a"])[None]})

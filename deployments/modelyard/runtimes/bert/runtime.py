@@ -55,7 +55,7 @@ class BertRuntime:
         if self._encoder is None:
             raise InferenceFailed("the model is closed")
         if signature == DEFAULT_SIGNATURE:
-            inputs, _ = self._tokenizer.encode(_decode(inputs["text"]), False)
+            inputs, _ = self._tokenizer.encode(_decode(inputs["text"]), False, whole_request=False)
         ids, lengths = inputs["input_ids"], inputs["lengths"]
         self._check_tokens(ids, lengths)
         try:
@@ -127,9 +127,9 @@ def _decode(tensor: Tensor) -> list[str]:
     if tensor.ndim != 1:
         raise InvalidRequest(f"text: expected shape [?], got {list(tensor.shape)}")
     texts = []
-    for index, item in enumerate(tensor):
+    for item in tensor:
         try:
             texts.append(item.decode())
         except UnicodeDecodeError:
-            raise InvalidRequest(f"text {index}: expected UTF-8, got {excerpt(item)}") from None
+            raise InvalidRequest(f"text: expected UTF-8, got {excerpt(item)}") from None
     return texts

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer, normalizers
 
-from modelyard.core.errors import InvalidRequest, LoadError, summarize
+from modelyard.core.errors import InvalidRequest, LoadError, excerpt, summarize
 from modelyard.core.tensors import Tensors
 from modelyard.runtimes.bert.config import EncoderConfig
 from modelyard.runtimes.bert.settings import read_json
@@ -42,7 +42,10 @@ class TextTokenizer:
         is_special = self._tokenizer.encode("a").special_tokens_mask
         self._closing_tokens = is_special[::-1].index(0)
 
-    def encode(self, texts: Sequence[str], truncate: bool) -> tuple[Tensors, int]:
+    def encode(
+        self, texts: Sequence[str], truncate: bool, *, whole_request: bool = True
+    ) -> tuple[Tensors, int]:
+        """A batch may be part of a request, so an error then quotes its text, with no index."""
         ids = np.zeros((len(texts), self.max_tokens), np.int32)
         lengths = np.zeros(len(texts), np.int32)
         for first in range(0, len(texts), _TEXTS_PER_CALL):
@@ -53,7 +56,8 @@ class TextTokenizer:
                 tokens = encoding.ids
                 if len(tokens) > self.max_tokens:
                     if not truncate:
-                        raise self._too_long(index, len(tokens), start, texts[index])
+                        place = index if whole_request else None
+                        raise self._too_long(place, len(tokens), start, texts[index])
                     closing = tokens[len(tokens) - self._closing_tokens :]
                     tokens = tokens[: self.max_tokens - len(closing)] + closing
                 ids[index, : len(tokens)] = tokens
@@ -76,11 +80,13 @@ class TextTokenizer:
             size *= 4
         return text
 
-    def _too_long(self, index: int, count: int, start: str, text: str) -> InvalidRequest:
+    def _too_long(self, index: int | None, count: int, start: str, text: str) -> InvalidRequest:
         part = "" if len(start) == len(text) else f" in its first {len(start)} characters alone"
+        problem = f"has {count} tokens{part}, and the model takes at most {self.max_tokens}"
+        if index is None:
+            return InvalidRequest(f"text {excerpt(text)} {problem}; shorten it")
         return InvalidRequest(
-            f"text {index} has {count} tokens{part}, and the model takes at most "
-            f"{self.max_tokens}; shorten it, or set truncate to use its start"
+            f"text {index} {problem}; shorten it, or set truncate to use its start"
         )
 
 
