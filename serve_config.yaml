@@ -1,6 +1,9 @@
 # Start it with `serve run serve_config.yaml`. docs/configuration.md describes every key.
 http_options: {host: 127.0.0.1, port: 8000}
 
+# Uncomment for gRPC. Ray's gRPC proxy listens on every interface, whatever `host` says above.
+# grpc_options: {port: 8500, grpc_servicer_functions: [modelyard.grpc.add_services]}
+
 applications:
   - name: modelyard
     route_prefix: /

@@ -4,7 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
-from ray.serve.schema import HTTPOptionsSchema, ServeApplicationSchema, ServeDeploySchema
+from ray.serve.schema import (
+    HTTPOptionsSchema,
+    ServeApplicationSchema,
+    ServeDeploySchema,
+    gRPCOptionsSchema,
+)
 
 from modelyard.config.file import ConfigFile
 from modelyard.config.mistakes import Location, Mistake, mistakes_in, nearest
@@ -29,8 +34,8 @@ def _serve_mistakes(file: ConfigFile) -> Iterator[Mistake]:
     # Serve passes over keys that it does not know; a misspelt `host` would open every interface.
     yield from _unknown_keys(file.document, ServeDeploySchema, ())
     yield from _unknown_keys(file.application, ServeApplicationSchema, file.application_location)
-    http_options = file.document.get("http_options")
-    yield from _unknown_keys(http_options, HTTPOptionsSchema, ("http_options",))
+    for key, schema in (("http_options", HTTPOptionsSchema), ("grpc_options", gRPCOptionsSchema)):
+        yield from _unknown_keys(file.document.get(key), schema, (key,))
 
 
 def _unknown_keys(section: object, schema: type[BaseModel], where: Location) -> Iterator[Mistake]:

@@ -8,8 +8,15 @@ import typer
 from modelyard.cli.failures import reported_failures
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+export = typer.Typer(
+    no_args_is_help=True,
+    help="Convert a model to another format.",
+    epilog="Example: modelyard export savedmodel module.tar.gz models/encoder",
+)
+app.add_typer(export, name="export")
 
 ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="A Ray Serve config file.")]
+Source = Annotated[str, typer.Argument(metavar="SOURCE", help="A path, an archive or a URL.")]
 DEFAULT_CONFIG = Path("serve_config.yaml")
 
 
@@ -18,7 +25,25 @@ def modelyard() -> None:
     """One Ray Serve cluster for TensorFlow, JAX and MXNet models."""
 
 
-@app.command()
+@app.command(epilog="Example: modelyard init --from-tf-serving /models/models.config")
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write it.")] = Path(),
+    from_tf_serving: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Translate TF Serving's model config.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
+) -> None:
+    """Write a serve_config.yaml."""
+    from modelyard.cli.init import write_config
+
+    with reported_failures():
+        notes = write_config(folder / DEFAULT_CONFIG, from_tf_serving, force)
+    for note in notes:
+        typer.echo(note, err=True)
+    typer.echo(f"Wrote {folder / DEFAULT_CONFIG}.")
+
+
+@app.command(epilog="Example: modelyard check serve_config.yaml")
 def check(config: ConfigPath = DEFAULT_CONFIG) -> None:
     """Report every mistake in a config, without starting Ray."""
     from modelyard.cli.check import check_config
@@ -26,3 +51,18 @@ def check(config: ConfigPath = DEFAULT_CONFIG) -> None:
     with reported_failures():
         models = check_config(config).models
     typer.echo(f"{config} is valid. Models: {', '.join(models)}.")
+
+
+@export.command(
+    epilog="Example: modelyard export savedmodel "
+    "https://tfhub.dev/google/universal-sentence-encoder/2 models/use"
+)
+def savedmodel(
+    source: Source,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of numbered versions.")],
+) -> None:
+    """Turn a TF Hub handle or module into the next version of a standard servable."""
+    from modelyard.cli.export import export_and_report
+
+    with reported_failures():
+        export_and_report(source, folder)
