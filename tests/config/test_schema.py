@@ -39,3 +39,10 @@ def test_the_default_maximum_is_never_below_the_minimum():
 def test_traffic_takes_numbers_as_yaml_or_json_spell_them_and_labels():
     config = model(labels={"canary": 3}, traffic={1: 80, "2": 15, "canary": 5})
     assert config.version_weights == {1: 80, 2: 15, 3: 5}
+
+
+def test_a_flood_of_unknown_keys_is_one_mistake():
+    with pytest.raises(
+        ConfigError, match=r"^args.models.m: has 50002 keys; the known ones are type"
+    ):
+        model(**{f"key{n}": 1 for n in range(50_000)})

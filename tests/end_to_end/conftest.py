@@ -7,25 +7,45 @@ import pytest
 
 from tests.fixtures import saved_models
 from tests.fixtures.cluster import Cluster, shipped_config
+from tests.fixtures.public_data import PUBLIC_DATA
 from tests.fixtures.tfhub_server import tfhub_server
 from tests.fixtures.use_model import use_saved_model
 
-ON_DEMAND = {"type": "tensorflow", "min_replicas": 0}
+PUBLIC_MODELS = {
+    "half_plus_two": (123, "saved_model_half_plus_two_cpu/00000123"),
+    "half_plus_two_tf2": (124, "saved_model_half_plus_two_tf2_cpu/00000123"),
+    "half_plus_three": (125, "saved_model_half_plus_three/00000123"),
+    "public_counter": (126, "saved_model_counter/00000123"),
+}
+
+
+def as_versions(folder, models):
+    """Many models as the labelled versions of one, so that they share a replica's start-up."""
+    for number, source in models.values():
+        shutil.copytree(source, folder / str(number))
+    labels = {label: number for label, (number, _) in models.items()}
+    return {"source": str(folder), "versions": "all", "labels": labels, "max_replicas": 1}
 
 
 @pytest.fixture(scope="package")
-def cluster(tmp_path_factory):
+def cluster(tmp_path_factory, mxnet_models):
     folder = tmp_path_factory.mktemp("launch")
-    shutil.copytree(saved_models.half_plus_two(), folder / "models" / "half")
+    shutil.copytree(saved_models.half_plus_two(), folder / "models" / "half" / "1")
+    graphs = {"identity": (1, saved_models.identity()), "counter": (2, saved_models.counter())}
+    for label, (number, path) in PUBLIC_MODELS.items() if PUBLIC_DATA.exists() else ():
+        graphs[label] = number, PUBLIC_DATA / "savedmodels" / path
+    checkpoints = {"several": (1, mxnet_models / "several"), "wide": (2, mxnet_models / "wide")}
     config = shipped_config()
     config["applications"][0]["args"]["models"].update(
-        half={**ON_DEMAND, "source": "models/half"},
+        half={"type": "tensorflow", "source": "models/half", "poll_seconds": 0.3},
+        graphs={"type": "tensorflow", "traffic": {1: 1}, **as_versions(folder / "tf", graphs)},
+        checkpoints={"type": "mxnet", "traffic": {1: 1}, **as_versions(folder / "mx", checkpoints)},
         late={"type": "mxnet", "source": "models/late"},
-        asleep={**ON_DEMAND, "source": "models/half"},
+        asleep={"type": "tensorflow", "source": "models/half", "min_replicas": 0},
     )
     with (
         tfhub_server({"google/universal-sentence-encoder/4": use_saved_model()}) as hub,
-        Cluster(config, folder, {"MODELYARD_TFHUB_URL": hub.url}) as cluster,
+        Cluster(config, folder, {"MODELYARD_TFHUB_URL": hub.url}, grpc=True) as cluster,
     ):
         yield cluster.wait_until_settled()
 

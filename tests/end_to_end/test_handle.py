@@ -1,7 +1,11 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 import modelyard
+from tests.fixtures.isolation import REPOSITORY
 
 
 def test_embed_and_similarity(handle):
@@ -19,7 +23,7 @@ def test_classify(handle):
 
 @pytest.mark.parametrize("inputs", [np.array([2.0, 4.0]), {"x": [2, 4]}])
 def test_predict_takes_an_array_or_a_dict(handle, inputs):
-    outputs = handle.predict.remote("half", inputs).result()
+    outputs = handle.predict.remote("half", inputs, version=1).result()
     np.testing.assert_array_equal(outputs["y"], np.array([3, 4], np.float32), strict=True)
 
 
@@ -39,5 +43,15 @@ def test_failures_are_the_packages_own_errors(handle):
         handle.embed.remote("nobody", ["a"]).result()
     with pytest.raises(modelyard.InvalidRequest, match="did you mean 'max_tokens'"):
         handle.generate.remote("gpt2", "a", max_token=1).result()
+    with pytest.raises(modelyard.InvalidRequest, match="truncate"):
+        handle.embed.remote("minilm", ["a"], truncate="false").result()
     with pytest.raises(modelyard.InvalidRequest, match="lone surrogate"):
         handle.embed.remote("minilm", ["\ud800"]).result()
+
+
+def test_the_manuals_example_runs_as_a_program_of_its_own(cluster):
+    section = (REPOSITORY / "docs" / "api.md").read_text().split("## Python handle")[1]
+    program = section.split("```python")[1].split("```")[0] + "print('shape', vectors.shape)"
+    env = {name: value for name, value in cluster.env.items() if name != "RAY_ADDRESS"}
+    output = subprocess.check_output([sys.executable, "-c", program], env=env, text=True)
+    assert "shape (1, 384)" in output

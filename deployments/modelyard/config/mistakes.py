@@ -15,6 +15,8 @@ from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from modelyard.core.errors import InvalidRequest, excerpt
 
+MOST_UNKNOWN_KEYS = 20
+
 Location = tuple[str | int, ...]
 
 
@@ -35,10 +37,15 @@ class Strict(BaseModel):
     @model_validator(mode="wrap")
     @classmethod
     def _name_nearest_key(cls, value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        # Wording a mistake is slow, and a request could hold millions of them.
+        if isinstance(value, dict) and len(value) > len(cls.model_fields) + MOST_UNKNOWN_KEYS:
+            raise ValueError(
+                f"has {len(value)} keys; the known ones are {', '.join(cls.model_fields)}"
+            )
         try:
             return handler(value)
         except ValidationError as error:
-            details = [_reworded(found, cls.model_fields) for found in error.errors()]
+            details = [_reworded(found, cls.model_fields) for found in error.errors()[:200]]
             raise ValidationError.from_exception_data(cls.__name__, details) from None
 
 

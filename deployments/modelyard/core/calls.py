@@ -49,7 +49,7 @@ class Embeddings:
 
 @dataclass(frozen=True, slots=True)
 class ClassifyCall(TextCall):
-    """Answered with a list of `LabelScore` for each text, best first."""
+    """Answered with `Classifications`."""
 
     top_k: int
 
@@ -57,6 +57,21 @@ class ClassifyCall(TextCall):
 class LabelScore(NamedTuple):
     label: str
     score: float
+
+
+@dataclass(frozen=True, slots=True)
+class Classifications:
+    """As arrays, one row a text and best first: millions of small objects are slow to pickle."""
+
+    labels: dict[int, str]
+    indices: PackedTensor
+    scores: PackedTensor
+
+    def rows(self) -> list[list[LabelScore]]:
+        return [
+            list(map(LabelScore, map(self.labels.__getitem__, indices.tolist()), scores.tolist()))
+            for indices, scores in zip(self.indices.unpack(), self.scores.unpack(), strict=True)
+        ]
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from modelyard.core.signatures import DEFAULT_SIGNATURE
 from modelyard.export.routes import Route
-from modelyard.runtimes.tensorflow.reusable import _input_specs
+from modelyard.runtimes.tensorflow.reusable import input_specs
 
 
 def write_object(tags: list[str], routes: Mapping[str, Route], source: Path, target: Path) -> None:
@@ -32,7 +32,7 @@ def _follow(route: Route, original: Any) -> Any:
 
 def _call_as_signature(model: Any, folder: Path) -> Any:
     """`__call__`, under the keys that Modelyard serves it with."""
-    specs = _input_specs(model, folder)
+    specs = input_specs(model, folder)
     structure = specs[0] if len(specs) == 1 else specs
 
     def call(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -20,6 +20,12 @@ def check_rows(field: str, rows: int, limits: Limits) -> None:
         )
 
 
+def as_flag(field: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidRequest(f"{field}: should be true or false, got {excerpt(value)}")
+    return value
+
+
 def as_text(field: str, value: object) -> str:
     if not isinstance(value, str):
         raise InvalidRequest(f"{field}: should be a string, got {excerpt(value)}")

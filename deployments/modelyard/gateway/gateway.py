@@ -1,6 +1,7 @@
 """Every operation that a client can ask for, whatever protocol it came in."""
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from typing import cast
 
@@ -9,6 +10,7 @@ import numpy as np
 from modelyard.config.decoding import DecodingOptions
 from modelyard.config.schema import ClusterConfig
 from modelyard.core.calls import (
+    Classifications,
     ClassifyCall,
     Completions,
     DescribeCall,
@@ -25,8 +27,9 @@ from modelyard.core.calls import (
 from modelyard.core.errors import InvalidRequest, NotFound, excerpt
 from modelyard.core.status import ModelStatus
 from modelyard.core.versions import ONLY_VERSION
-from modelyard.gateway.arguments import as_prompts, as_text, as_texts, check_rows
+from modelyard.gateway.arguments import as_flag, as_prompts, as_text, as_texts, check_rows
 from modelyard.gateway.backend import Backend
+from modelyard.gateway.large_work import off_loop_if_large
 from modelyard.gateway.route import Route
 from modelyard.sources.versions import list_versions
 
@@ -55,7 +58,7 @@ class Gateway:
 
     async def embed(self, model: str, texts: object, truncate: bool = False) -> Embeddings:
         route = self.route(model)
-        call = EmbedCall(as_texts("input", texts, self.limits), truncate)
+        call = EmbedCall(as_texts("input", texts, self.limits), as_flag("truncate", truncate))
         return cast(Embeddings, await route.call(call))
 
     async def similarity(
@@ -64,7 +67,8 @@ class Gateway:
         route = self.route(model)
         # The query goes last, so that an error's index is the candidate's own.
         texts = (*as_texts("candidates", candidates, self.limits), as_text("query", query))
-        vectors = (await route.call(EmbedCall(texts, truncate))).vectors.unpack()
+        call = EmbedCall(texts, as_flag("truncate", truncate))
+        vectors = (await route.call(call)).vectors.unpack()
         lengths = np.linalg.norm(vectors, axis=1).clip(min=1e-12)
         cosines = vectors[:-1] @ vectors[-1] / (lengths[:-1] * lengths[-1])
         return cast(list[float], cosines.clip(-1, 1).tolist())
@@ -75,8 +79,11 @@ class Gateway:
         route = self.route(model)
         if type(top_k) is not int or top_k < 1:
             raise InvalidRequest(f"top_k: should be an integer above 0, got {excerpt(top_k)}")
-        call = ClassifyCall(as_texts("input", texts, self.limits), truncate, top_k)
-        return cast(list[list[LabelScore]], await route.call(call))
+        call = ClassifyCall(
+            as_texts("input", texts, self.limits), as_flag("truncate", truncate), top_k
+        )
+        answer: Classifications = await route.call(call)
+        return await off_loop_if_large(math.prod(answer.scores.shape), answer.rows)
 
     async def predict(self, model: str, call: PredictCall) -> Prediction:
         route = self.route(model)

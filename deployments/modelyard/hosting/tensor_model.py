@@ -11,10 +11,10 @@ from modelyard.batching.runner import BatchRunner, Work
 from modelyard.config.schema import ModelConfig
 from modelyard.core.calls import (
     Call,
+    Classifications,
     ClassifyCall,
     Description,
     Embeddings,
-    LabelScore,
     PredictCall,
     Prediction,
     TextCall,
@@ -94,6 +94,8 @@ class TensorModel:
         if len(rows) != call.rows:
             raise InferenceFailed(f"The model gave {len(rows)} rows for {call.rows} texts.")
         rows = rows.reshape(call.rows, -1)
+        if not (finite := np.isfinite(rows).all(axis=1)).all():
+            raise InferenceFailed(f"The model gave NaN or infinity for text {finite.argmin()}.")
         if isinstance(call, ClassifyCall):
             return _best_labels(rows, text.labels, call.top_k)
         return Embeddings(PackedTensor.pack(rows), tokens, self._version)
@@ -103,10 +105,10 @@ class TensorModel:
         return f"It can {text.task} text, and predict." if text else "It can only predict."
 
 
-def _best_labels(scores: Tensor, labels: tuple[str, ...], top_k: int) -> list[list[LabelScore]]:
+def _best_labels(scores: Tensor, labels: tuple[str, ...], top_k: int) -> Classifications:
     best = np.argsort(-scores, axis=1, kind="stable")[:, :top_k]
-    best_scores = np.take_along_axis(scores, best, axis=1)
-    return [
-        [LabelScore(labels[index], score) for index, score in zip(*row, strict=True)]
-        for row in zip(best.tolist(), best_scores.tolist(), strict=True)
-    ]
+    return Classifications(
+        {index: labels[index] for index in np.unique(best).tolist()},
+        PackedTensor.pack(best.astype(np.int32)),
+        PackedTensor.pack(np.take_along_axis(scores, best, axis=1)),
+    )

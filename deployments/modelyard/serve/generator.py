@@ -101,7 +101,8 @@ class Generator(Replica[LanguageModel]):
 
     @serve.batch(batch_wait_timeout_s=0)
     async def _submit_batched(self, items: list[tuple[Runtime, list[Any]]]) -> list[None]:
-        for runtime, jobs in _by_runtime(items).items():
+        # One submission each, since submissions take turns at the slots.
+        for runtime, jobs in items:
             runtime.submit(jobs)
         return [None] * len(items)
 

@@ -17,6 +17,8 @@ def anchor_relative_paths(config: ClusterConfig) -> ClusterConfig:
     models = {}
     for name, model in config.models.items():
         paths = {"source": model.source} if is_local(model.source) else {}
+        if model.vocabulary and is_local(model.vocabulary):
+            paths["vocabulary"] = model.vocabulary
         if model.python and not _is_command(model.python, folder):
             paths["python"] = model.python
         # Path's own would raise at an unknown user, and so fail every model.

@@ -1,6 +1,7 @@
 """The replica of a tensor model: an encoder, a classifier, or any graph."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from modelyard.batching.rows import RowsDoNotLineUp
 from modelyard.batching.runner import BatchRunner, Outcome, Work
 from modelyard.config.schema import Limits, ModelConfig
 from modelyard.core.calls import Call, DescribeCall, GenerateCall, TextCall
-from modelyard.core.errors import ModelyardError
+from modelyard.core.errors import ModelUnavailable, ModelyardError
 from modelyard.core.tensors import Tensors
 from modelyard.hosting.tensor_model import Plan, TensorModel
 from modelyard.serve.replica import Replica
@@ -29,11 +30,19 @@ Result = TypeVar("Result")
 class Predictor(Replica[TensorModel]):
     async def __init__(self, name: str, config: ModelConfig, limits: Limits) -> None:  # type: ignore[misc]
         self._model_thread = ThreadPoolExecutor(1, thread_name_prefix="model")
+        self._running_since: float | None = None
+        self._hung_after_seconds = limits.deadline_seconds
         self._run_batched.set_max_batch_size(config.batch_size)  # type: ignore[attr-defined]
         await self.start(name, config, limits)
 
     def wrap(self, version: int, runtime: Any) -> TensorModel:
         return TensorModel(self.name, version, self.config, runtime)
+
+    def check_health(self) -> None:
+        """No one still waits for a batch that has outlasted the deadline."""
+        since = self._running_since
+        if since is not None and time.monotonic() - since > self._hung_after_seconds:
+            raise ModelUnavailable(f"A batch has run for over {self._hung_after_seconds:g} s.")
 
     async def answer_one(self, call: Call) -> object:
         with self.host.lease(call.version) as model:
@@ -84,5 +93,11 @@ class Predictor(Replica[TensorModel]):
         return [outcomes[work] for _, work in items]
 
     async def _on_model(self, function: Callable[[Any], Result], argument: object) -> Result:
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._model_thread, function, argument)
+        def timed() -> Result:
+            self._running_since = time.monotonic()
+            try:
+                return function(argument)
+            finally:
+                self._running_since = None
+
+        return await asyncio.get_running_loop().run_in_executor(self._model_thread, timed)

@@ -64,7 +64,7 @@ def _without_replicas(
     model: ModelConfig, deployment: DeploymentStatusOverview | None
 ) -> ModelStatus:
     if deployment is not None and deployment.status == "DEPLOY_FAILED":
-        return ModelStatus(model.type, "failed", deployment.message.splitlines()[0], [])
+        return ModelStatus(model.type, "failed", deployment.message.partition("\n")[0], [])
     if model.min_replicas or (deployment is not None and deployment.replica_states):
         return ModelStatus(model.type, "starting", None, [])
     return ModelStatus(model.type, "sleeping", None, [])

@@ -5,12 +5,11 @@ import pytest
 
 from modelyard.core.contracts import LoadOptions
 from modelyard.runtimes.mxnet.runtime import load
-from tests.fixtures.mxnet_models import build_models
 
 
 @pytest.fixture(scope="session")
-def models(tmp_path_factory):
-    return build_models(tmp_path_factory.mktemp("mxnet"))
+def models(mxnet_models):
+    return mxnet_models
 
 
 @pytest.fixture

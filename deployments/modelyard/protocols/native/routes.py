@@ -6,6 +6,7 @@ from starlette.responses import Response
 
 from modelyard.config.decoding import RequestFields
 from modelyard.gateway.gateway import Gateway
+from modelyard.gateway.large_work import off_loop_if_large
 from modelyard.protocols.wire.body import read_fields
 from modelyard.protocols.wire.endpoint import endpoint
 from modelyard.protocols.wire.json_text import json_response
@@ -42,8 +43,12 @@ async def similarity(gateway: Gateway, request: Request) -> Response:
 async def classify(gateway: Gateway, request: Request) -> Response:
     fields = await read_fields(request, gateway.limits, ClassifyRequest)
     rows = await gateway.classify(fields.model, fields.input, fields.top_k, fields.truncate)
-    results = [[{"label": label, "score": score} for label, score in row] for row in rows]
-    return json_response({"results": results})
+
+    def respond() -> Response:
+        results = [[{"label": label, "score": score} for label, score in row] for row in rows]
+        return json_response({"results": results})
+
+    return await off_loop_if_large(len(rows) * len(rows[0]), respond)
 
 
 async def score(gateway: Gateway, request: Request) -> Response:

@@ -1,9 +1,9 @@
 """`POST .../infer`: tensors in JSON, or after it as raw bytes."""
 
 import io
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -22,7 +22,9 @@ from modelyard.protocols.wire.json_tensors import tensor_from_json, tensor_to_js
 from modelyard.protocols.wire.json_text import dump_json, json_response, parse_json
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
-Parameters = dict[str, bool | int | float | str]
+# Bounded, so that a request cannot hold millions of mistakes to word.
+Parameters = Annotated[dict[str, Any], Field(max_length=100)]
+MOST_TENSORS = 1000
 
 
 class RequestOutput(RequestFields):
@@ -31,7 +33,7 @@ class RequestOutput(RequestFields):
 
 
 class RequestInput(RequestOutput):
-    shape: list[NonNegativeInt]
+    shape: list[NonNegativeInt] = Field(fail_fast=True)
     datatype: str
     data: Any = None
 
@@ -39,8 +41,8 @@ class RequestInput(RequestOutput):
 class InferRequest(RequestFields):
     id: str | None = None
     parameters: Parameters = {}
-    inputs: list[RequestInput]
-    outputs: list[RequestOutput] = []
+    inputs: list[RequestInput] = Field(max_length=MOST_TENSORS, fail_fast=True)
+    outputs: list[RequestOutput] = Field(default=[], max_length=MOST_TENSORS, fail_fast=True)
 
 
 async def infer(gateway: Gateway, request: Request, model: str, version: VersionChoice) -> Response:

@@ -31,7 +31,7 @@ class CompletionRequest(DecodingOptions):
     user: str | None = None
     # Many clients send these with the values that ask for nothing.
     best_of: int = 1
-    logit_bias: dict[str, float] | None = None
+    logit_bias: dict[str, Any] | None = None
     suffix: str = ""
 
     @model_validator(mode="after")

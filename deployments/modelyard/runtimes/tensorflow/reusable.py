@@ -25,7 +25,7 @@ def restore_reusable(session: tf1.Session, folder: Path) -> SignatureDef:
             model = hub.load(str(folder.absolute()))
         with load_step(f"{folder} has no signature, and calling it failed", _ADD_SIGNATURE):
             arguments = tf.nest.map_structure(
-                lambda spec: tf1.placeholder(spec.dtype, spec.shape), _input_specs(model, folder)
+                lambda spec: tf1.placeholder(spec.dtype, spec.shape), input_specs(model, folder)
             )
             results = model(*arguments)
             inputs = _describe(arguments[0] if len(arguments) == 1 else arguments, "inputs")
@@ -36,7 +36,7 @@ def restore_reusable(session: tf1.Session, folder: Path) -> SignatureDef:
     return definition
 
 
-def _input_specs(model: Any, folder: Path) -> list[Any]:
+def input_specs(model: Any, folder: Path) -> list[Any]:
     """The leading tensor arguments of the most general trace. The rest keep their defaults."""
     function = getattr(model, "__call__", model)  # noqa: B004 - its traces are wanted
     traces = [
