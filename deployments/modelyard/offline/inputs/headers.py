@@ -1,20 +1,18 @@
 """Finds a table's header, and with it the delimiter."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from modelyard.offline.inputs.lines import Line, TextFile
 from modelyard.offline.inputs.records import fold
-from modelyard.offline.inputs.rows import Dialect, fit, split_line
+from modelyard.offline.inputs.rows import Dialect, fit, read_rows, split_line
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_LINES = 60
 _MAX_TITLE_LINES = 20
-# Above a lone column, a title looks just like a record.
-_MAX_TITLE_LINES_OF_ONE_COLUMN = 4
+_MAX_TITLE_LINES_LIKE_ROWS = 2
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
 
 
@@ -28,9 +26,9 @@ class Header:
     below: list[Line]
 
     def fitting_share(self) -> float:
-        """The share of the sampled lines that have as many cells as the header."""
+        """The share of the sampled rows that have as many cells as the header."""
         width = len(self.names)
-        rows = [fit(split_line(line, self.dialect), width) for _, line, _ in self.below]
+        rows = [fit(row.cells, width) for row in read_rows(iter(self.below), self.dialect, width)]
         return sum(len(cells) == width for cells in rows) / len(rows) if rows else 0.0
 
     def has(self, keys: Sequence[str]) -> bool:
@@ -67,10 +65,16 @@ def _candidates(sample: list[Line], delimiters: str) -> Iterator[Header]:
             is_padded = bool(pieces) and all(piece.startswith(" ") for piece in pieces)
             dialect = Dialect(delimiter, is_padded=is_padded)
             names = _names(line, dialect)
-            # Full rows above it would make this a record that happens to hold a column's name.
-            widths = Counter(len(_names(title, dialect)) for _, title, _ in titles)
-            if widths[len(names)] <= (_MAX_TITLE_LINES_OF_ONE_COLUMN if len(names) == 1 else 2):
-                yield Header(number, line, names, dialect, titles, sample[position + 1 :])
+            header = Header(number, line, names, dialect, titles, sample[position + 1 :])
+            if not _is_among_rows(header):
+                yield header
+
+
+def _is_among_rows(header: Header) -> bool:
+    """Whether it is only a record that holds a column's name, with other records right above."""
+    above = range(header.line - _MAX_TITLE_LINES_LIKE_ROWS - 1, header.line)
+    widths = {number: len(_names(title, header.dialect)) for number, title, _ in header.titles}
+    return all(widths.get(number) == len(header.names) for number in above)
 
 
 def _names(line: str, dialect: Dialect) -> list[str]:
