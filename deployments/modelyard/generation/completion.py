@@ -1,7 +1,9 @@
 """Turns one request's tokens into the pieces that its caller sees."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from modelyard.core.errors import InvalidRequest
 from modelyard.core.generation import FinishReason, Piece, TokenLogprob
 from modelyard.generation.contract import Choice, Occupant, Tokenizer
 from modelyard.generation.text import Detokenizer, StopFilter
@@ -17,27 +19,57 @@ class Completion:
         self._end_tokens = frozenset() if self._request.ignore_eos else end_tokens
         self._detokenizer = Detokenizer(tokenizer.decode, after=occupant.prompt)
         self._stops = StopFilter(self._request.stop)
+        self._prompt_tokens = len(occupant.source or occupant.prompt)
         self._characters = 0
+        self._unsent: list[Piece] = []
+
+        # Writing again what was streamed brings back what was held back, and the offsets.
+        self._finished: Piece | None = None
+        if self._request.already_generated and self._request.echo:
+            self._characters = len(self._prompt_text())
+        for token in self._request.already_generated:
+            if self._finished is not None:
+                raise InvalidRequest("already_generated: goes on past the completion's end")
+            if (piece := self._write(Choice(token))).finish_reason:
+                self._finished = replace(piece, text="", token_ids=(), logprobs=())
 
     def begin(self, scored: Sequence[Choice]) -> Piece | None:
-        """The echoed prompt, or the whole of a completion that asks for no tokens."""
-        request, prompt = self._request, self._occupant.prompt
-        reason: FinishReason | None = None if request.max_tokens else "length"
-        if not request.echo:
-            return Piece("", (), (), reason, len(prompt)) if reason else None
-        text = request.prompt if isinstance(request.prompt, str) else self._tokenizer.decode(prompt)
+        """The last piece, if there are no tokens to generate.
+
+        Otherwise an echo waits for the first token, so that `already_generated` alone says what
+        a client has.
+        """
+        if self._request.already_generated:
+            return self._finished
+        if self._request.echo:
+            self._unsent.append(self._echo(scored))
+        if self._request.max_tokens:
+            return None
+        return Piece.join([*self._unsent, Piece("", (), (), "length", self._prompt_tokens)])
+
+    def extend(self, choice: Choice) -> Piece:
+        """Record the next token."""
+        unsent, self._unsent = self._unsent, []
+        piece = self._write(choice)
+        return Piece.join([*unsent, piece]) if unsent else piece
+
+    def _prompt_text(self) -> str:
+        prompt = self._request.prompt
+        return prompt if isinstance(prompt, str) else self._tokenizer.decode(prompt)
+
+    def _echo(self, scored: Sequence[Choice]) -> Piece:
+        prompt, text = self._occupant.prompt, self._prompt_text()
         entries = []
-        if request.logprobs is not None:
+        if self._request.logprobs is not None:
             unscored = [Choice(token) for token in prompt[: len(prompt) - len(scored)]]
             detokenizer = Detokenizer(self._tokenizer.decode)
             for choice in (*unscored, *scored):
                 entries.append(self._entry(choice))
                 self._characters += len(detokenizer.push(choice.token))
         self._characters = len(text)
-        return Piece(text, (), tuple(entries), reason, len(prompt))
+        return Piece(text, (), tuple(entries))
 
-    def extend(self, choice: Choice) -> Piece:
-        """Record the next token."""
+    def _write(self, choice: Choice) -> Piece:
         generated = self._occupant.generated
         generated.append(choice.token)
         entries = () if self._request.logprobs is None else (self._entry(choice),)
@@ -57,8 +89,7 @@ class Completion:
             reason = "stop"
         elif last:
             reason = "length"
-        prompt_tokens = len(self._occupant.prompt)
-        return Piece(text, (choice.token,), entries, reason, prompt_tokens, end_token=ended)
+        return Piece(text, (choice.token,), entries, reason, self._prompt_tokens, end_token=ended)
 
     def _entry(self, choice: Choice) -> TokenLogprob:
         label = self._tokenizer.label

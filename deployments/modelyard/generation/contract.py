@@ -18,6 +18,8 @@ class Occupant:
     """The first prompt position, 1 or more, whose log-probability is wanted."""
     generated: list[int] = field(default_factory=list)
     slot: int = -1
+    source: tuple[int, ...] = ()
+    """What an encoder reads, if the model has one. `prompt` is then the decoder's alone."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +43,7 @@ class SlotModel(Protocol):
     @property
     def end_tokens(self) -> frozenset[int]: ...
 
-    def check(self, prompt: Sequence[int], max_tokens: int) -> None:
+    def check(self, occupant: Occupant) -> None:
         """Raise `InvalidRequest` unless the model can do this. Any thread may call it."""
 
     def admit(self, occupants: Sequence[Occupant]) -> Sequence[Sequence[Choice] | ModelyardError]:
@@ -52,6 +54,9 @@ class SlotModel(Protocol):
 
     def step(self, occupants: Sequence[Occupant]) -> Sequence[Choice | ModelyardError]:
         """Choose each occupant's next token."""
+
+    def fork(self, occupant: Occupant, slot: int) -> None:
+        """Copy the slot of an occupant that has just stepped to another of its job's slots."""
 
     def reset(self) -> None:
         """Be usable again after `admit` or `step` has raised. Every slot's contents may go."""
@@ -68,7 +73,7 @@ class Tokenizer(Protocol):
     def max_token_characters(self) -> int: ...
 
     def encode(self, text: str, *, continuation: bool = False) -> Sequence[int]:
-        """A `continuation` follows other text, so it gets no special tokens."""
+        """A `continuation` is a target to be scored, so no start token goes before it."""
 
     def decode(self, tokens: Sequence[int]) -> str:
         """Bytes that are not yet a whole character come out as U+FFFD."""

@@ -4,11 +4,14 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import islice
 from typing import TypeVar
 
 from modelyard.core.errors import InferenceFailed, ModelUnavailable, ModelyardError, summarize
 from modelyard.core.generation import Piece
-from modelyard.generation.contract import SlotModel
+from modelyard.generation.beams import BeamSearch
+from modelyard.generation.contract import Choice, Occupant, SlotModel
 from modelyard.generation.scheduler import Job, Scheduler
 
 logger = logging.getLogger(__name__)
@@ -79,7 +82,7 @@ class Engine:
         while groups:
             jobs = groups.pop()
             try:
-                results = self._model.admit([job.occupant for job in jobs])
+                results = _by_job(self._model.admit, jobs)
             except Exception as error:
                 self._recover(error, at_fault=jobs if len(jobs) == 1 else [])
                 # The slots are lost. Filling them again singly also finds the job at fault.
@@ -88,18 +91,21 @@ class Engine:
             for job, scored in zip(jobs, results, strict=True):
                 if not job.begun:
                     job.begun = True
-                    self._record(job, job.completion.begin, scored)
+                    self._record(job, job.completion.begin, scored[0])
 
     def _step(self) -> None:
         if not (jobs := self._running()):
             return
         try:
-            choices = self._model.step([job.occupant for job in jobs])
+            choices = _by_job(self._model.step, jobs)
         except Exception as error:
             self._recover(error, at_fault=jobs)
             return
-        for job, choice in zip(jobs, choices, strict=True):
-            self._record(job, job.completion.extend, choice)
+        for job, chosen in zip(jobs, choices, strict=True):
+            if job.search is None:
+                self._record(job, job.completion.extend, chosen[0])
+            else:
+                self._record(job, partial(_search, job, job.search), _all_or_error(chosen))
 
     def _running(self) -> list[Job]:
         with self._changed:
@@ -144,3 +150,21 @@ class Engine:
     def _turn_away(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
             self._deliver(job, ModelUnavailable(self._stopped))
+
+
+def _by_job(
+    run: Callable[[Sequence[Occupant]], Sequence[Result]], jobs: Sequence[Job]
+) -> list[list[Result]]:
+    """Run all the jobs' occupants together, and give each job its own results."""
+    results = iter(run([occupant for job in jobs for occupant in job.occupants]))
+    return [list(islice(results, len(job.occupants))) for job in jobs]
+
+
+def _all_or_error(results: Sequence[Choice | ModelyardError]) -> list[Choice] | ModelyardError:
+    errors = (result for result in results if isinstance(result, ModelyardError))
+    return next(errors, None) or [result for result in results if isinstance(result, Choice)]
+
+
+def _search(job: Job, search: BeamSearch, choices: Sequence[Choice]) -> Piece | None:
+    best = search.advance(choices, job.slots)
+    return Piece.join([job.completion.extend(choice) for choice in best]) if best else None

@@ -9,6 +9,7 @@ from itertools import islice
 from modelyard.core.contracts import Sink
 from modelyard.core.errors import InvalidRequest, ModelyardError
 from modelyard.core.generation import GenerationRequest, Piece, Prompt
+from modelyard.generation.beams import BeamSearch, check_beams
 from modelyard.generation.completion import Completion
 from modelyard.generation.contract import Occupant, SlotModel, Tokenizer
 from modelyard.generation.engine import Engine
@@ -19,22 +20,39 @@ from modelyard.generation.scheduler import Job
 class Pair:
     tokens: tuple[int, ...]
     target_start: int
+    source: tuple[int, ...] = ()
+
+    def occupant(self) -> Occupant:
+        """A pair is scored by echoing its tokens."""
+        request = GenerationRequest(self.tokens, max_tokens=0, echo=True, logprobs=0)
+        return Occupant(request, self.tokens, self.target_start, source=self.source)
 
 
 class EngineRuntime:
-    def __init__(self, model: SlotModel, tokenizer: Tokenizer, device: str) -> None:
+    def __init__(
+        self, model: SlotModel, tokenizer: Tokenizer, device: str, decoder_start: int | None = None
+    ) -> None:
+        """With a `decoder_start` token, prompts go to the model's encoder."""
         self.device = device
         self._model = model
         self._tokenizer = tokenizer
+        self._decoder_start = decoder_start
         self._engine = Engine(model)
 
     def prepare(self, request: GenerationRequest, sink: Sink) -> Job:
         if "" in request.stop:
             raise InvalidRequest("stop: expected text, got an empty string")
-        prompt = self._prompt_tokens(request.prompt, "prompt")
-        self._model.check(prompt, request.max_tokens)
-        scored = request.echo and request.logprobs is not None
-        return self._job(Occupant(request, prompt, 1 if scored else None), sink)
+        if request.echo and self._decoder_start is not None:
+            raise InvalidRequest("echo: this model answers its prompt, and does not continue it")
+        check_beams(request, self._model)
+        source, prompt = self._route(self._prompt_tokens(request.prompt, "prompt"))
+        scored = request.echo and request.logprobs is not None and not request.already_generated
+        occupant = Occupant(request, prompt, 1 if scored else None, source=source)
+        self._model.check(occupant)
+        job = self._job(occupant, sink)
+        if request.num_beams > 1:
+            job.search = BeamSearch(occupant, self._model.end_tokens, self._model.fork)
+        return job
 
     def submit(self, jobs: Sequence[Job]) -> None:
         self._engine.submit(jobs)
@@ -49,26 +67,22 @@ class EngineRuntime:
             )
         pairs = []
         for index, (text, target) in enumerate(zip(inputs, targets, strict=True)):
-            context = self._prompt_tokens(text, f"inputs[{index}]")
+            source, context = self._route(self._prompt_tokens(text, f"inputs[{index}]"))
             tokens = context + self._encode(target, f"targets[{index}]", continuation=True)
+            pair = Pair(tokens, len(context), source)
             try:
-                self._model.check(tokens, 0)
+                self._model.check(pair.occupant())
             except InvalidRequest as error:
                 raise InvalidRequest(f"inputs[{index}] with targets[{index}]: {error}") from None
-            pairs.append(Pair(tokens, len(context)))
+            pairs.append(pair)
         return pairs
 
     def score(self, pairs: Sequence[Pair]) -> list[float]:
-        """A pair is a job that echoes its tokens.
-
-        Only a slot's worth are queued at once, so completions get their turn during a long list.
-        """
+        """Only a slot's worth are queued at once, so completions get their turn in a long list."""
         answers: queue.SimpleQueue[tuple[int, Piece | ModelyardError]] = queue.SimpleQueue()
 
         def scoring_job(index: int, pair: Pair) -> Job:
-            request = GenerationRequest(pair.tokens, max_tokens=0, echo=True, logprobs=0)
-            occupant = Occupant(request, pair.tokens, pair.target_start)
-            return self._job(occupant, lambda answer: answers.put((index, answer)))
+            return self._job(pair.occupant(), lambda answer: answers.put((index, answer)))
 
         jobs = (scoring_job(index, pair) for index, pair in enumerate(pairs))
         scores = [0.0] * len(pairs)
@@ -93,6 +107,10 @@ class EngineRuntime:
 
     def _job(self, occupant: Occupant, sink: Sink) -> Job:
         return Job(occupant, Completion(occupant, self._tokenizer, self._model.end_tokens), sink)
+
+    def _route(self, tokens: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """What the encoder reads, and what the decoder begins with."""
+        return ((), tokens) if self._decoder_start is None else (tokens, (self._decoder_start,))
 
     def _prompt_tokens(self, prompt: Prompt, field: str) -> tuple[int, ...]:
         tokens = self._encode(prompt, field) if isinstance(prompt, str) else tuple(prompt)

@@ -3,9 +3,10 @@
 import heapq
 from collections import OrderedDict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from modelyard.core.contracts import Sink
+from modelyard.generation.beams import BeamSearch
 from modelyard.generation.completion import Completion
 from modelyard.generation.contract import Occupant
 
@@ -15,11 +16,18 @@ class Job:
     occupant: Occupant
     completion: Completion
     sink: Sink
+    search: BeamSearch | None = None
+    slots: list[int] = field(default_factory=list)
+    """One for each beam."""
     submission: object = None
     """Shared by the jobs that were added together."""
     begun: bool = False
     ended: bool = False
     """Answered, failed or cancelled: its sink hears no more."""
+
+    @property
+    def occupants(self) -> list[Occupant]:
+        return self.search.beams if self.search else [self.occupant]
 
 
 class Scheduler:
@@ -63,19 +71,22 @@ class Scheduler:
         """Give free slots to waiting jobs, but only so many that running streams do not stall."""
         for job in [job for job in self._holders if job.ended]:
             self._holders.remove(job)
-            heapq.heappush(self._free, job.occupant.slot)
+            for slot in job.slots:
+                heapq.heappush(self._free, slot)
 
         admitted: list[Job] = []
         tokens = 0
         while self._waiting and self._free:
             job = next(iter(next(iter(self._waiting.values()))))
-            tokens += len(job.occupant.prompt)
-            if admitted and tokens > self._prompt_tokens_per_turn:
+            beams = job.occupant.request.num_beams
+            tokens += len(job.occupant.source) + len(job.occupant.prompt)
+            if beams > len(self._free) or (admitted and tokens > self._prompt_tokens_per_turn):
                 break
             self._waiting.move_to_end(job.submission)
             self._stop_waiting(job)
             # The lowest slot, so that a quiet replica touches little of its cache.
-            job.occupant.slot = heapq.heappop(self._free)
+            job.slots = [heapq.heappop(self._free) for _ in range(beams)]
+            job.occupants[0].slot = job.slots[0]
             admitted.append(job)
         self._holders += admitted
         return admitted

@@ -23,7 +23,8 @@ class Detokenizer:
         whole = text.rstrip(_INCOMPLETE)
         fresh = whole[self._given :]
         self._given += len(fresh)
-        if whole == text:
+        # Tokens that have no text are no context: after them, a word would lose its space.
+        if whole == text and self._decode(self._window[-_CONTEXT_TOKENS:]):
             self._restart(self._window[-_CONTEXT_TOKENS:])
         return fresh
 

@@ -25,4 +25,5 @@ RUNTIMES = {
     "mxnet": RuntimeEntry("mxnet.runtime", "tensor", "mxnet", 64),
     "bert": RuntimeEntry("bert.runtime", "tensor", "jax", 64),
     "gpt2": RuntimeEntry("gpt2.runtime", "language", "jax", 16),
+    "t5": RuntimeEntry("t5.runtime", "language", "jax", 64),
 }

@@ -1,38 +1,25 @@
-"""GPT-2 as the engine's `SlotModel`: lays occupants out as rows, and owns the KV cache.
+"""GPT-2 as the engine's `SlotModel`."""
 
-Admission caches all of a prompt but its last token. The next step feeds that one in beside the
-running streams, so only steps sample.
-"""
-
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
 
-from modelyard.core.errors import InferenceFailed, InvalidRequest, ModelyardError
-from modelyard.generation.contract import Choice, Occupant
+from modelyard.core.errors import InvalidRequest
+from modelyard.generation.contract import Occupant
 from modelyard.runtimes.gpt2 import network
-from modelyard.runtimes.gpt2.programs import TILE, Programs
 from modelyard.runtimes.gpt2.weights import Weights
-from modelyard.runtimes.jax_common import sampling
+from modelyard.runtimes.jax_common.attention import Rows, cache_layout
+from modelyard.runtimes.jax_common.decoder import Decoder, Run
 from modelyard.runtimes.jax_common.device import Placement
 from modelyard.runtimes.jax_common.memory import reserve
-from modelyard.runtimes.jax_common.rows import bucket_for
-
-_NOT_FINITE = "The model's output is not finite. Its weights may be damaged."
-
-
-class _Run(NamedTuple):
-    """Consecutive tokens of one occupant: what one row holds."""
-
-    occupant: Occupant
-    start: int
-    tokens: Sequence[int]
+from modelyard.runtimes.jax_common.programs import Compiler, DecoderPrograms
+from modelyard.runtimes.jax_common.rows import doubling_buckets
 
 
-class Gpt2Model:
+class Gpt2Model(Decoder):
     def __init__(
         self,
         architecture: network.Architecture,
@@ -44,22 +31,38 @@ class Gpt2Model:
         self.slots = slots
         self.end_tokens = end_tokens
         self.max_prompt_tokens, self._width = weights.position_embedding.shape
-        self._weights = weights
-        self._device = placement.device
-        self._layout = network.cache_layout(
+        self._vocabulary = len(weights.token_embedding)
+        self._weights, self._head = weights, weights.head
+        self._everywhere = placement.everywhere
+        self._layout = cache_layout(
             slots, self.max_prompt_tokens, architecture.heads, self._width, placement.dtype
         )
-        self._caches: list[Any] = []
+        self._caches = []
         self.reset()
-        self._programs = Programs(architecture, weights, self._caches[0], slots)
+
+        with Compiler(placement) as compiler:
+            self._programs = DecoderPrograms(
+                compiler,
+                block=partial(network.block, architecture),
+                block_weights=weights.blocks[0],
+                cache=self._caches[0],
+                head=partial(network.head, architecture),
+                head_weights=weights.head,
+                # On the CPU backend a matmul of one row is slower than one of two.
+                decode_buckets=doubling_buckets(2, slots),
+                # A CPU is at full speed by 128 tokens; an accelerator wants many more.
+                prefill_buckets=(1, 2, 4, 8) if architecture.on_cpu else (2, 8, 32, 64),
+                on_cpu=architecture.on_cpu,
+            )
 
     def reset(self) -> None:
         self._caches.clear()
         for _ in self._weights.blocks:
-            self._caches.append(reserve(self._layout.shape, self._layout.dtype, self._device))
+            self._caches.append(reserve(self._layout.shape, self._layout.dtype, self._everywhere))
 
-    def check(self, prompt: Sequence[int], max_tokens: int) -> None:
-        context, vocabulary = self.max_prompt_tokens, len(self._weights.token_embedding)
+    def check(self, occupant: Occupant) -> None:
+        prompt, max_tokens = occupant.prompt, occupant.request.max_tokens
+        context = self.max_prompt_tokens
         if len(prompt) + max_tokens > context:
             asked = f"{len(prompt)} tokens"
             if max_tokens:
@@ -67,63 +70,9 @@ class Gpt2Model:
             raise InvalidRequest(
                 f"The prompt's {asked} cannot fit the model's context of {context} tokens"
             )
-        for position, token in enumerate(prompt):
-            if not 0 <= token < vocabulary:
-                raise InvalidRequest(
-                    f"prompt: expected token ids from 0 to {vocabulary - 1}, "
-                    f"got {token} at position {position}"
-                )
+        self._check_tokens(occupant)
 
-    def admit(self, occupants: Sequence[Occupant]) -> list[list[Choice] | ModelyardError]:
-        runs = []
-        for occupant in occupants:
-            tokens = [*occupant.prompt, *occupant.generated][:-1]
-            runs += [
-                _Run(occupant, at, tokens[at : at + TILE]) for at in range(0, len(tokens), TILE)
-            ]
-
-        buckets = self._programs.prefill_buckets
-        predictions = []
-        while runs:
-            rows = bucket_for(min(len(runs), buckets[-1]), buckets)
-            batch, runs = runs[:rows], runs[rows:]
-            hidden = self._forward(self._programs.prefill[rows], batch, rows, TILE)
-            # Waiting here makes a failure this admission's, and not the next step's.
-            states = np.asarray(hidden).reshape(rows, TILE, -1)
-            for (occupant, start, _), row in zip(batch, states, strict=False):
-                if occupant.scored_from is not None:
-                    # The state at one position predicts the token at the next.
-                    end = min(start + 1 + TILE, len(occupant.prompt))
-                    for at in range(max(start + 1, occupant.scored_from), end):
-                        predictions.append((occupant, occupant.prompt[at], row[at - start - 1]))
-
-        scored = self._score(predictions)
-        return [_finite(scored.get(occupant, [])) for occupant in occupants]
-
-    def step(self, occupants: Sequence[Occupant]) -> list[Choice | ModelyardError]:
-        programs = self._programs
-        rows = bucket_for(len(occupants), programs.decode_buckets)
-        runs = [
-            _Run(o, len(o.prompt) + len(o.generated) - 1, (o.generated or o.prompt)[-1:])
-            for o in occupants
-        ]
-        hidden = self._forward(programs.decode[rows], runs, rows, 1)
-        logits = adjusted = programs.head[rows](self._weights.head, hidden)
-        if any(sampling.is_penalised(occupant.request) for occupant in occupants):
-            penalties = sampling.penalties_for(occupants, rows, self.max_prompt_tokens)
-            adjusted = programs.penalise[rows](logits, penalties)
-        tokens = np.asarray(programs.sample[rows](adjusted, sampling.sampling_for(occupants, rows)))
-
-        if any(occupant.request.logprobs is not None for occupant in occupants):
-            choices = self._with_logprobs(occupants, logits, tokens)
-        else:
-            choices = [Choice(token) for token in tokens[: len(occupants)].tolist()]
-        return [
-            InferenceFailed(_NOT_FINITE) if choice.token == sampling.NO_TOKEN else choice
-            for choice in choices
-        ]
-
-    def _forward(self, block: Any, runs: Sequence[_Run], rows: int, row_tokens: int) -> Any:
+    def _forward(self, block: Any, runs: Sequence[Run], rows: int, row_tokens: int) -> Any:
         embedded = np.zeros((rows, row_tokens, self._width), np.float32)
         layout = np.zeros((3, rows), np.int32)
         for row, (occupant, start, tokens) in enumerate(runs):
@@ -133,40 +82,8 @@ class Gpt2Model:
             )
             layout[:, row] = occupant.slot, start, len(tokens)
         hidden, description = jax.device_put(
-            (embedded.reshape(-1, self._width), network.Rows(*layout)), self._device
+            (embedded.reshape(-1, self._width), Rows(*layout)), self._everywhere
         )
         for layer, weights in enumerate(self._weights.blocks):
             hidden, self._caches[layer] = block(weights, self._caches[layer], hidden, description)
         return hidden
-
-    def _score(
-        self, predictions: Sequence[tuple[Occupant, int, Any]]
-    ) -> dict[Occupant, list[Choice]]:
-        """How likely each token was, given the hidden state before it."""
-        scored: dict[Occupant, list[Choice]] = {}
-        for at in range(0, len(predictions), TILE):
-            owners, targets, states = zip(*predictions[at : at + TILE], strict=True)
-            hidden, tokens = np.zeros((TILE, self._width), np.float32), np.zeros(TILE, np.int32)
-            hidden[: len(owners)], tokens[: len(owners)] = states, targets
-            logits = self._programs.head[TILE](self._weights.head, hidden)
-            choices = self._with_logprobs(owners, logits, tokens)
-            for owner, choice in zip(owners, choices, strict=True):
-                scored.setdefault(owner, []).append(choice)
-        return scored
-
-    def _with_logprobs(self, owners: Sequence[Occupant], logits: Any, tokens: Any) -> list[Choice]:
-        outputs = self._programs.log_probabilities[len(tokens)](logits, tokens)
-        chosen, top_tokens, top_logprobs = (np.asarray(output).tolist() for output in outputs)
-        choices = []
-        for row, owner in enumerate(owners):
-            top = tuple(zip(top_tokens[row], top_logprobs[row], strict=True))
-            choices.append(
-                Choice(int(tokens[row]), chosen[row], top[: owner.request.logprobs or 0])
-            )
-        return choices
-
-
-def _finite(choices: list[Choice]) -> list[Choice] | ModelyardError:
-    if all(math.isfinite(choice.logprob or 0) for choice in choices):
-        return choices
-    return InferenceFailed(_NOT_FINITE)

@@ -7,9 +7,9 @@ from modelyard.generation.runtime import EngineRuntime, Pair
 from modelyard.generation.scheduler import Job
 from modelyard.runtimes.gpt2.model import Gpt2Model
 from modelyard.runtimes.gpt2.network import Architecture
-from modelyard.runtimes.gpt2.tokenizer import CheckpointTokenizer
 from modelyard.runtimes.gpt2.weights import read_config, read_end_tokens, read_weights
 from modelyard.runtimes.jax_common.device import place
+from modelyard.runtimes.jax_common.tokenizer import CheckpointTokenizer
 
 
 def load(path: Path, options: LoadOptions) -> LanguageRuntime[Job, Pair]:

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from transformers import GPT2Config
 
 from modelyard.core.errors import LoadError, excerpt, summarize
 from modelyard.core.tensors import Tensor
-from modelyard.runtimes.gpt2.network import ACTIVATIONS, Affine, Block, Head
+from modelyard.runtimes.gpt2.network import Affine, Block, Head
 from modelyard.runtimes.jax_common.checkpoint import read_checkpoint
 from modelyard.runtimes.jax_common.device import Placement
+from modelyard.runtimes.jax_common.layers import ACTIVATIONS
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,7 @@ def read_weights(folder: Path, config: Any, placement: Placement) -> Weights:
             "Check that config.json and the weights belong to the same model.",
         )
 
-    def put(tensor: Any, dtype: Any = np.float32) -> Any:
-        return jax.device_put(np.asarray(tensor, dtype, order="C"), placement.device)
+    put = placement.put
 
     def norm(name: str) -> Affine:
         return Affine(*(put(checkpoint.require(f"{name}.{p}", (width,))) for p in Affine._fields))
@@ -103,7 +102,7 @@ def read_weights(folder: Path, config: Any, placement: Placement) -> Weights:
     embedding = checkpoint.require(names[0], table)
     output = embedding if len(names) == 1 else checkpoint.require(names[1], table)
     head = Head(norm("ln_f"), put(output, placement.dtype))
-    if output is embedding and placement.device.platform == "cpu" and placement.dtype == np.float32:
+    if output is embedding and placement.shares_host_memory:
         embedding = np.asarray(head.weight)  # a view, so the table is held once
     positions = checkpoint.require("wpe.weight", (config.n_positions, width)).astype(np.float32)
     return Weights(embedding, positions, [block(layer) for layer in range(config.n_layer)], head)

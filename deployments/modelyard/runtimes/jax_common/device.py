@@ -1,4 +1,4 @@
-"""Which device a JAX model runs on, and in which precision."""
+"""Which devices a JAX model runs on, and in which precision."""
 
 import contextlib
 from dataclasses import dataclass
@@ -7,32 +7,81 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
 
 from modelyard.core.cache import cache_folder
 from modelyard.core.contracts import LoadOptions, Precision
+from modelyard.core.errors import LoadError
 
+_AXIS = "partition"
 EXACT = jax.lax.Precision.HIGHEST
 """Give this to every matmul: without it a GPU rounds float32 operands to TensorFloat-32."""
 
 
 @dataclass(frozen=True)
 class Placement:
-    device: Any
+    devices: tuple[Any, ...]
+    """One for each partition."""
     dtype: Any
     """Of the matmuls' operands: `jnp.float32` or `jnp.bfloat16`."""
 
     @property
+    def device(self) -> Any:
+        return self.devices[0]
+
+    @property
     def description(self) -> str:
+        partitions = f", {len(self.devices)} partitions" if len(self.devices) > 1 else ""
         if self.device.platform == "cpu":
-            return "cpu"
-        return f"{self.device.platform}:{self.device.id} ({self.device.device_kind})"
+            return f"cpu{partitions}"
+        return f"{self.device.platform}:{self.device.id} ({self.device.device_kind}){partitions}"
+
+    @property
+    def shares_host_memory(self) -> bool:
+        """Whether NumPy can read a weight in full precision, without a copy."""
+        return self.description == "cpu" and self.dtype == jnp.float32
+
+    @property
+    def everywhere(self) -> Sharding:
+        """A whole copy on each device: for everything but the weights' matrices."""
+        return self._sharding()
+
+    def put(self, weight: Any, dtype: Any = np.float32) -> Any:
+        """Move a weight to the devices. A matrix is split along its first axis that divides."""
+        weight = np.asarray(weight, dtype, order="C")
+        if weight.ndim != 2:
+            return jax.device_put(weight, self.everywhere)
+        for axis, size in enumerate(weight.shape):
+            if size % len(self.devices) == 0:
+                return jax.device_put(weight, self._sharding(*[None] * axis, _AXIS))
+        raise LoadError(
+            f"A weight of shape {weight.shape} cannot be split into {len(self.devices)} partitions",
+            "Set partitions to a number that divides the model's width.",
+        )
+
+    def _sharding(self, *axes: str | None) -> Sharding:
+        if len(self.devices) == 1:
+            return SingleDeviceSharding(self.device)
+        return NamedSharding(Mesh(self.devices, (_AXIS,)), PartitionSpec(*axes))
 
 
 def place(options: LoadOptions) -> Placement:
-    """Choose the device and precision, and keep compiled programs on disk from now on."""
+    """Choose the devices and precision, and keep compiled programs on disk from now on."""
     enable_compilation_cache()
-    device = jax.devices()[0] if options.gpu else jax.devices("cpu")[0]
-    return Placement(device, choose_dtype(options.precision, device))
+    wanted = options.partitions
+    if wanted > max(1, jax.config.values["jax_num_cpu_devices"]):
+        with contextlib.suppress(RuntimeError):  # too late, if JAX has started
+            jax.config.update("jax_num_cpu_devices", wanted)
+    devices = jax.devices() if options.gpu else jax.devices("cpu")
+    if len(devices) < wanted:
+        raise LoadError(
+            f"partitions is {wanted}, but JAX has {len(devices)} {devices[0].platform} device(s)",
+            f"Load the model in a new process, or start this one with JAX_NUM_CPU_DEVICES={wanted}."
+            if devices[0].platform == "cpu"
+            else "Give the model a GPU for each partition.",
+        )
+    return Placement(tuple(devices[:wanted]), choose_dtype(options.precision, devices[0]))
 
 
 def choose_dtype(precision: Precision, device: Any) -> Any:

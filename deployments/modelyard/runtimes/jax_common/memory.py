@@ -15,10 +15,12 @@ def reserve(shape: tuple[int, ...], dtype: Any, device: Any) -> Any:
     place. So the pages are handed back afterwards; Linux supplies zeroed ones on demand.
     """
     array = jnp.zeros(shape, dtype, device=device).block_until_ready()
-    if device.platform == "cpu" and sys.platform == "linux":
-        address = array.unsafe_buffer_pointer()
+    for shard in array.addressable_shards:
+        if shard.device.platform != "cpu" or sys.platform != "linux":
+            continue
+        address = shard.data.unsafe_buffer_pointer()
         start = address + -address % mmap.PAGESIZE
-        whole_pages = max(0, address + array.nbytes - start) // mmap.PAGESIZE
+        whole_pages = max(0, address + shard.data.nbytes - start) // mmap.PAGESIZE
         for advice in (mmap.MADV_NOHUGEPAGE, mmap.MADV_DONTNEED):
             ctypes.CDLL(None).madvise(
                 ctypes.c_void_p(start), ctypes.c_size_t(whole_pages * mmap.PAGESIZE), advice

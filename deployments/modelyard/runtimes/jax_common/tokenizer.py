@@ -20,8 +20,10 @@ _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
 class CheckpointTokenizer:
     """Calls the Rust tokenizer directly: transformers' wrapper is not safe between threads."""
 
+    _older_files = "vocab.json and merges.txt"
+
     def __init__(self, folder: Path, config: Any) -> None:
-        remedy = "Put tokenizer.json, or vocab.json and merges.txt, beside the weights."
+        remedy = f"Put tokenizer.json, or {self._older_files}, beside the weights."
         try:
             wrapper: Any = AutoTokenizer.from_pretrained(
                 folder, config=config, local_files_only=True, trust_remote_code=False

@@ -1,0 +1,36 @@
+"""Arithmetic that the decoders have in common."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from modelyard.runtimes.jax_common.device import EXACT
+
+_tanh_gelu = partial(jax.nn.gelu, approximate=True)
+_exact_gelu = partial(jax.nn.gelu, approximate=False)
+ACTIVATIONS: dict[str, Any] = {
+    "gelu_new": _tanh_gelu,
+    "gelu_fast": _tanh_gelu,
+    "gelu_pytorch_tanh": _tanh_gelu,
+    "gelu": _exact_gelu,
+    "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
+    "swish": jax.nn.silu,
+    "tanh": jnp.tanh,
+}
+
+
+def matmul(weight: Array, inputs: Array, *, on_cpu: bool) -> Array:
+    """[out, in] and [tokens, in] -> [tokens, out], in float32."""
+    multiply = partial(jnp.einsum, precision=EXACT, preferred_element_type=jnp.float32)
+    inputs = inputs.astype(weight.dtype)
+    if on_cpu and weight.dtype == jnp.float32:
+        # The CPU backend repacks the right operand at every call, so that should be the small
+        # one. The barrier stops XLA from folding the transpose back into the product.
+        # In bfloat16 it would convert the weights to float32 first, which loses the gain.
+        flipped: Array = lax.optimization_barrier(multiply("oi,ti->ot", weight, inputs)).T
+        return flipped
+    return multiply("ti,oi->to", inputs, weight)

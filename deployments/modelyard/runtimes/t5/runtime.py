@@ -1,0 +1,41 @@
+"""Loads a Hugging Face or T5X checkpoint of T5 as a `LanguageRuntime`."""
+
+from pathlib import Path
+
+from modelyard.core.contracts import LanguageRuntime, LoadOptions
+from modelyard.generation.runtime import EngineRuntime, Pair
+from modelyard.generation.scheduler import Job
+from modelyard.runtimes.jax_common.checkpoint import read_checkpoint
+from modelyard.runtimes.jax_common.device import place
+from modelyard.runtimes.t5.config import Config, read_config
+from modelyard.runtimes.t5.model import T5Model
+from modelyard.runtimes.t5.network import Architecture
+from modelyard.runtimes.t5.t5x_format import NativeCheckpoint, find_checkpoint
+from modelyard.runtimes.t5.t5x_names import T5xTensors
+from modelyard.runtimes.t5.tokenizer import choose_tokenizer
+from modelyard.runtimes.t5.weights import Tensors, read_weights
+
+
+def load(path: Path, options: LoadOptions) -> LanguageRuntime[Job, Pair]:
+    options.progress("reading weights")
+    config, tensors = open_checkpoint(path)
+    tokenizer = choose_tokenizer(path, options.vocabulary, config)
+    placement = place(options)
+    weights = read_weights(tensors, config, placement)
+
+    options.progress("compiling")
+    architecture = Architecture(
+        heads=config.num_heads,
+        epsilon=config.layer_norm_epsilon,
+        activation=config.activation,
+        on_cpu=placement.device.platform == "cpu",
+    )
+    model = T5Model(architecture, config, weights, placement, options.max_batch_size)
+    return EngineRuntime(model, tokenizer, placement.description, config.decoder_start_token_id)
+
+
+def open_checkpoint(path: Path) -> tuple[Config, Tensors]:
+    if (path / "config.json").is_file():
+        return read_config(path), read_checkpoint(path)
+    tensors = T5xTensors(NativeCheckpoint(find_checkpoint(path)))
+    return tensors.config(), tensors

@@ -1,0 +1,91 @@
+"""From tensors under their Hugging Face names to T5's weights."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from modelyard.core.errors import LoadError
+from modelyard.core.tensors import Tensor
+from modelyard.runtimes.jax_common.device import Placement
+from modelyard.runtimes.t5.config import Config
+from modelyard.runtimes.t5.network import DecoderBlock, EncoderBlock, Projection, Sublayer
+
+
+class Tensors(Protocol):
+    def __contains__(self, name: object) -> bool: ...
+
+    def require(self, name: str, shape: tuple[int, ...]) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Weights:
+    embedding: Tensor
+    encoder_positions: Tensor
+    decoder_positions: Tensor
+    """These three stay on the host, and keep their full precision."""
+    encoder: list[EncoderBlock]
+    memories: list[Projection]
+    """For each decoder layer, from the encoder's output to keys and values."""
+    decoder: list[DecoderBlock]
+    head: Projection
+
+
+def read_weights(tensors: Tensors, config: Config, placement: Placement) -> Weights:
+    width, inner, put = config.d_model, config.num_heads * config.d_kv, placement.put
+    for stack, layers in [("encoder", config.num_layers), ("decoder", config.decoder_layers)]:
+        if f"{stack}.block.{layers}.layer.0.layer_norm.weight" in tensors:
+            raise LoadError(
+                f"The checkpoint's {stack} has more layers than config.json's {layers}",
+                "Check that config.json and the weights belong to the same model.",
+            )
+
+    def read(name: str, *shape: int) -> Tensor:
+        return tensors.require(f"{name}.weight", shape).astype(np.float32, copy=False)
+
+    def joined(module: str, parts: str, size: int) -> Tensor:
+        return np.concatenate([read(f"{module}.{part}", size, width) for part in parts.split()])
+
+    def sublayer(name: str, module: str, inward: str, outward: str, size: int) -> Sublayer:
+        return Sublayer(
+            put(read(f"{name}.layer_norm", width)),
+            put(joined(f"{name}.{module}", inward, size), placement.dtype),
+            put(read(f"{name}.{module}.{outward}", width, size), placement.dtype),
+        )
+
+    def attention(block: str) -> Sublayer:
+        return sublayer(f"{block}.layer.0", "SelfAttention", "q k v", "o", inner)
+
+    def feed_forward(name: str) -> Sublayer:
+        inward = "wi_0 wi_1" if config.is_gated else "wi"
+        return sublayer(name, "DenseReluDense", inward, "wo", config.d_ff)
+
+    def positions(stack: str) -> Tensor:
+        name = f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"
+        return read(name, config.relative_attention_num_buckets, config.num_heads)
+
+    encoder = [
+        EncoderBlock(attention(block), feed_forward(f"{block}.layer.1"))
+        for block in (f"encoder.block.{layer}" for layer in range(config.num_layers))
+    ]
+    encoder_norm = put(read("encoder.final_layer_norm", width))
+    memories, decoder = [], []
+    for block in (f"decoder.block.{layer}" for layer in range(config.decoder_layers)):
+        keys_values = joined(f"{block}.layer.1.EncDecAttention", "k v", inner)
+        memories.append(Projection(encoder_norm, put(keys_values, placement.dtype)))
+        cross = sublayer(f"{block}.layer.1", "EncDecAttention", "q", "o", inner)
+        decoder.append(DecoderBlock(attention(block), cross, feed_forward(f"{block}.layer.2")))
+
+    # Tied weights are saved once, under any of their names.
+    names = ["shared", "encoder.embed_tokens", "decoder.embed_tokens"]
+    saved = next((name for name in names if f"{name}.weight" in tensors), names[0])
+    embedding = output = read(saved, config.vocab_size, width)
+    if "lm_head.weight" in tensors or not config.tie_word_embeddings:
+        output = read("lm_head", config.vocab_size, width)
+    scale = width**-0.5 if config.scales_output else 1
+    norm = read("decoder.final_layer_norm", width) * scale
+    head = Projection(put(norm), put(output, placement.dtype))
+    if output is embedding and placement.shares_host_memory:
+        embedding = np.asarray(head.weight)  # a view, so the table is held once
+    tables = positions("encoder"), positions("decoder")
+    return Weights(embedding, *tables, encoder, memories, decoder, head)
