@@ -31,7 +31,9 @@ class Location:
     """An absolute path or a whole URL, which means the same in another working folder."""
 
     @contextmanager
-    def open_stored(self, *, seekable: bool = False) -> Iterator[io.BufferedReader]:
+    def open_stored(
+        self, *, seekable: bool = False
+    ) -> Iterator["io.BufferedReader[_GuardedStream]"]:
         """The bytes as they are stored. A failure to get them is a `ConfigError`."""
         scheme = split_scheme(self.address)[0]
         # Reading from start to end needs no range requests, which some web servers lack.
