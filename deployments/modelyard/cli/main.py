@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from modelyard.cli import infer
 from modelyard.cli.failures import reported_failures
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -51,6 +52,9 @@ def check(config: ConfigPath = DEFAULT_CONFIG) -> None:
     with reported_failures():
         models = check_config(config).models
     typer.echo(f"{config} is valid. Models: {', '.join(models)}.")
+
+
+app.command(epilog=infer.EXAMPLE)(infer.infer)
 
 
 @export.command(

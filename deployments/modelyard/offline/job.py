@@ -1,0 +1,203 @@
+"""An offline job from start to end: check, resume, run what is pending, merge."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from modelyard.core.contracts import Progress, ignore_progress
+from modelyard.core.errors import ConfigError, InvalidRequest
+from modelyard.offline.folder import OutputFolder, Tally
+from modelyard.offline.inputs import open_inputs
+from modelyard.offline.model import ChosenModel, choose_model
+from modelyard.offline.progress import ProgressBar
+from modelyard.offline.settings import Mode, Settings
+from modelyard.offline.shard import ChunkOutline, ChunkReader, Shard
+from modelyard.offline.worker import ChunkResult, Worker
+from modelyard.offline.writers import FORMATS, MergeFunction, WriteFunction
+from modelyard.sources.uri import is_local, redact
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Summary:
+    output: Path
+    """The merged file, or the folder of chunks if they were not merged."""
+    records: int
+    errors: int
+    first_errors: list[str]
+    resumed: int
+    """How many of the records an earlier run had finished."""
+    startup_seconds: float
+    """Reading the input once, starting Ray and loading the model."""
+    seconds: float
+    """From then until the output was complete."""
+
+
+def infer(
+    model: str,
+    mode: Mode,
+    inputs: PathLike | Sequence[PathLike],
+    output_dir: PathLike,
+    *,
+    config: PathLike | None = None,
+    write_fn: WriteFunction | None = None,
+    merge_fn: MergeFunction | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> Summary:
+    """Run a model of the config over files, or finish a run that was cut short.
+
+    `options` are those of `modelyard infer`: the fields of `Settings`. A bad record is counted in
+    the summary. Whatever ends the job raises a `ModelyardError`.
+    """
+    started = time.perf_counter()
+    settings = Settings.parse({"mode": mode, **options})
+    if not is_local(os.fspath(output_dir)):
+        raise ConfigError("output_dir: should be a folder on this machine, or mounted on it")
+    chosen = choose_model(model, None if config is None else Path(config), settings)
+    patterns = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    files = open_inputs(
+        [os.fspath(pattern) for pattern in patterns],
+        required_keys=settings.required_keys,
+        text_key=settings.inputs_key[0],
+        format=settings.format,
+        encoding=settings.encoding,
+        delimiter=settings.delimiter,
+    )
+    shard = Shard(files, settings, chosen.config.batch_size * settings.checkpoint_period)
+    folder = OutputFolder(Path(output_dir).expanduser(), settings)
+    write, merge = FORMATS[settings.output_format]
+    job = _Job(chosen, shard, folder, write_fn or write, merge_fn or merge, progress, started)
+    with folder.locked():
+        return job.run()
+
+
+@dataclass
+class _Job:
+    model: ChosenModel
+    shard: Shard
+    folder: OutputFolder
+    write: WriteFunction
+    merge: MergeFunction
+    shown: bool
+    started: float
+    first_began: float | None = None
+
+    def run(self) -> Summary:
+        folder = self.folder
+        folder.adopt(self._identity())
+        if total := folder.merged():
+            folder.remove_chunks()
+            self._check_strictly(total)
+            return self._summary(folder.output, total, resumed=total.records)
+
+        self._say("reading the input")
+        outlines = dict(enumerate(self.shard.survey()))
+        tallies = {n: tally for n in outlines if (tally := folder.finished_chunk(n))}
+        earlier = Tally.total(list(tallies.values()))
+        self._check_strictly(earlier)
+        merging = self.shard.settings.merge
+        folder.reopen()
+        if pending := {n: outline for n, outline in outlines.items() if n not in tallies}:
+            tallies |= self._run_pending(pending, earlier.records)
+
+        total = Tally.total([tallies[number] for number in outlines])
+        folder.finish(len(outlines), total, self.merge if merging else None)
+        if merging:
+            folder.remove_chunks()
+        return self._summary(folder.output if merging else folder.chunks, total, earlier.records)
+
+    def _run_pending(self, pending: dict[int, ChunkOutline], resumed: int) -> dict[int, Tally]:
+        total = resumed + sum(outline.records for outline in pending.values())
+        self._say(f"loading {self.model.name} for {total - resumed:,} of {total:,} records")
+        tallies, written = {}, 0
+        with (
+            closing(ProgressBar(total, resumed, self.shown)) as bar,
+            closing(self._results(pending, bar.show)) as results,
+        ):
+            for result in results:
+                self.first_began = self.first_began or time.perf_counter() - result.seconds
+                tally = tallies[result.number] = Tally.of(result.records)
+                self._check_strictly(tally)
+                self.folder.write_chunk(result.number, result.records, tally, self.write)
+                written += tally.records
+                bar.show(written)
+        return tallies
+
+    def _results(
+        self, pending: dict[int, ChunkOutline], show_done: Callable[[int], None]
+    ) -> Generator[ChunkResult, None, None]:
+        settings = self.shard.settings
+        if settings.workers == 0:
+            yield from _run_here(self.model, self.shard, pending, show_done)
+            return
+        if (settings.address or os.environ.get("RAY_ADDRESS") or "local") == "local":
+            # Read when Ray is imported. Under `uv run` it would copy the working folder, and
+            # build a second environment there.
+            os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+        from modelyard.offline.pool import run_on_ray
+
+        yield from run_on_ray(self.model, self.shard, pending, show_done)
+
+    def _identity(self) -> dict[str, Any]:
+        """Everything that decides the output's bytes."""
+        return {
+            "modelyard": version("modelyard"),
+            "model": self.model.identity(self._say),
+            "input": {
+                f"{number + 1} of {len(self.shard.all_files)}, {redact(file.path)}": (
+                    file.fingerprint()
+                )
+                for number, file in self.shard.files.items()
+            },
+            **self.shard.settings.affecting_output(),
+            "batch_size": self.model.config.batch_size,
+            "write_fn": _name_of(self.write),
+        }
+
+    def _check_strictly(self, tally: Tally) -> None:
+        if self.shard.settings.strict and tally.errors:
+            raise InvalidRequest(f"Stopped at a bad record. {tally.first_errors[0]}")
+
+    def _summary(self, output: Path, total: Tally, resumed: int) -> Summary:
+        now = time.perf_counter()
+        began = self.first_began or now
+        startup, seconds = began - self.started, now - began
+        return Summary(
+            output, total.records, total.errors, total.first_errors, resumed, startup, seconds
+        )
+
+    @property
+    def _say(self) -> Progress:
+        return (
+            (lambda activity: print(activity, file=sys.stderr)) if self.shown else ignore_progress
+        )
+
+
+def _run_here(
+    model: ChosenModel,
+    shard: Shard,
+    pending: dict[int, ChunkOutline],
+    show_done: Callable[[int], None],
+) -> Generator[ChunkResult, None, None]:
+    reader, done = ChunkReader(shard, pending), 0
+
+    def advance(records: int) -> None:
+        nonlocal done
+        done += records
+        show_done(done)
+
+    with closing(Worker(model, shard.settings, gpu=bool(model.config.gpus))) as worker:
+        for number in pending:
+            yield worker.run(number, reader.take(number), advance)
+
+
+def _name_of(function: Callable[..., None]) -> str:
+    return getattr(function, "__name__", type(function).__name__)

@@ -1,0 +1,112 @@
+"""Which model a job runs: found in a config, fixed to one version, and known by its content."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from importlib.resources import as_file, files
+from pathlib import Path
+from typing import Any
+
+from modelyard.config.file import ConfigFile
+from modelyard.config.schema import ClusterConfig, Limits, ModelConfig
+from modelyard.core.contracts import Progress
+from modelyard.core.errors import ConfigError, NotFound, excerpt
+from modelyard.core.versions import ONLY_VERSION, unknown_version
+from modelyard.offline.settings import Settings
+from modelyard.sources.fetch import fetch
+from modelyard.sources.store import sha256_of
+from modelyard.sources.uri import redact
+from modelyard.sources.versions import list_versions
+
+DEFAULT_CONFIG = Path("serve_config.yaml")
+_KEYS_AFFECTING_ANSWERS = {"type", "precision", "epoch", "partitions", "batching"}
+
+
+@dataclass(frozen=True)
+class ChosenModel:
+    name: str
+    config: ModelConfig
+    limits: Limits
+    version: int
+    source: str
+    """Of that version."""
+
+    def identity(self, progress: Progress) -> dict[str, Any]:
+        """All that decides its answers. Fetches the model."""
+        sources = {"weights": self.source, "vocabulary": self.config.vocabulary}
+        limit = self.limits.max_unpacked_bytes
+        return {
+            "name": self.name,
+            "source": redact(self.config.source),
+            "version": self.version,
+            **self.config.model_dump(include=_KEYS_AFFECTING_ANSWERS),
+            **{
+                part: _fingerprint(fetch(source, max_unpacked_bytes=limit, progress=progress))
+                for part, source in sources.items()
+                if source
+            },
+        }
+
+
+def choose_model(name: str, config_path: Path | None, settings: Settings) -> ChosenModel:
+    cluster = _read_config(config_path)
+    if name not in cluster.models:
+        known = ", ".join(cluster.models)
+        raise NotFound(f"There is no model {excerpt(name)} in the config. It has: {known}.")
+    config = cluster.models[name]
+    config = config.model_copy(update={"max_batch_size": settings.batch_size or config.batch_size})
+    _check_options_apply(name, config, settings)
+
+    listed = {number: version.source for number, version in list_versions(config.source).items()}
+    sources = listed or {ONLY_VERSION: config.source}
+    version = settings.version
+    if version is None and not (served := config.versions.candidates(sources)):
+        raise NotFound(f"No version that `versions` asks for is in {redact(config.source)}.")
+    version = served[0] if version is None else version
+    if version not in sources:
+        raise unknown_version(name, version, sources)
+    return ChosenModel(name, config, cluster.limits, version, sources[version])
+
+
+def _read_config(path: Path | None) -> ClusterConfig:
+    if path is not None or DEFAULT_CONFIG.exists():
+        return ConfigFile.read(path or DEFAULT_CONFIG).cluster()
+    with as_file(files("modelyard") / "cli" / DEFAULT_CONFIG.name) as packaged:
+        return ConfigFile.read(packaged).cluster()
+
+
+def _check_options_apply(name: str, config: ModelConfig, settings: Settings) -> None:
+    """What can be told without loading the model. An option is never passed over in silence."""
+    language = config.runtime.kind == "language"
+    if settings.mode == ("embed" if language else "score"):
+        raise ConfigError(f"Model {name!r} is of type {config.type}, which cannot {settings.mode}.")
+    stray = [] if language and settings.generates else settings.changed_decoding_options()
+    takes_tensors = not language and settings.mode == "predict"
+    if settings.signature and not takes_tensors:
+        stray.append("signature")
+    if len(settings.inputs_key) > 1 and not takes_tensors:
+        stray.append("a second inputs_key")
+    if settings.truncate and language:
+        stray.append("truncate")
+    if stray:
+        raise ConfigError(
+            f"Mode {settings.mode} of model {name!r} has no use for: {', '.join(stray)}."
+        )
+
+
+def _fingerprint(path: Path) -> str:
+    """Of the files' names and contents, so that a copy made on another day is the same model."""
+    if path.is_file():
+        return sha256_of(path)
+    digest, visited = hashlib.sha256(), set()
+    for parent, folders, names in os.walk(path, followlinks=True):
+        real = Path(parent).resolve()
+        if real in visited:  # a link that leads back up
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(folder for folder in folders if not folder.startswith("."))
+        for file in sorted(Path(parent, name) for name in names if not name.startswith(".")):
+            if file.is_file():
+                digest.update(os.fsencode(file.relative_to(path)) + sha256_of(file).encode())
+    return digest.hexdigest()

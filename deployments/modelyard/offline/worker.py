@@ -1,0 +1,66 @@
+"""From a chunk of input to its output records, on the runtimes that serve online."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from modelyard.core.contracts import ignore_progress
+from modelyard.core.errors import LoadError, ModelyardError, summarize
+from modelyard.hosting.loading import load_runtime
+from modelyard.offline.attempts import Advance
+from modelyard.offline.language_modes import LanguageModes
+from modelyard.offline.model import ChosenModel
+from modelyard.offline.records import OutputRecord, output_record
+from modelyard.offline.settings import Settings
+from modelyard.offline.shard import Item
+from modelyard.offline.tensor_modes import TensorModes
+
+
+@dataclass(frozen=True)
+class ChunkResult:
+    number: int
+    records: list[OutputRecord]
+    seconds: float
+    """Without the time that the model took to load."""
+
+
+class Worker:
+    """Loads the model for its first chunk. No chunk's records depend on those run before it."""
+
+    def __init__(self, model: ChosenModel, settings: Settings, gpu: bool) -> None:
+        self._model = model
+        self._settings = settings
+        self._gpu = gpu
+        self._runtime: Any = None
+
+    def run(self, number: int, items: Sequence[Item], advance: Advance) -> ChunkResult:
+        modes = self._modes
+        started = time.perf_counter()
+        answers = modes.answer(items, advance)
+        records = [
+            output_record(item.record, answer, self._settings)
+            for item, answer in zip(items, answers, strict=True)
+        ]
+        return ChunkResult(number, records, time.perf_counter() - started)
+
+    def close(self) -> None:
+        if self._runtime is not None:
+            self._runtime.close()
+
+    @cached_property
+    def _modes(self) -> LanguageModes | TensorModes:
+        model, config = self._model, self._model.config
+        try:
+            self._runtime = self._runtime or load_runtime(
+                config, model.source, model.limits, self._gpu, ignore_progress
+            )
+        except ModelyardError:
+            raise
+        except Exception as error:
+            remedy = f"Check that `source` holds a model of type {config.type}."
+            raise LoadError(summarize(error), remedy) from error
+        if config.runtime.kind == "language":
+            return LanguageModes(self._runtime, self._settings, config.batch_size)
+        return TensorModes(self._runtime, self._settings, model)

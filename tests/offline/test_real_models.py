@@ -1,0 +1,53 @@
+"""Jobs on real runtimes, in this process."""
+
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from modelyard import ConfigError
+from modelyard.cli.main import app
+from modelyard.core.contracts import LoadOptions
+from modelyard.offline import infer
+from modelyard.runtimes.registry import RUNTIMES
+from tests.fixtures.offline_jobs import read_records, write_config, write_records
+from tests.fixtures.tiny_bert import write_tiny_bert
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_command_classifies_with_the_shipped_config_and_reports_bad_records():
+    Path("q.csv").write_text("Text;id\nMy card has not arrived yet;007\na;b;c\nChange my PIN;NA\n")
+    command = "infer --model intent --mode predict --input q.csv --output-dir out --workers 0"
+    result = CliRunner().invoke(app, f"{command} --inputs-key text --input-fields id,text")
+    first, bad, last = read_records(Path("out/infer-predict.jsonl-00000-of-00001"))
+    assert first == {
+        "inputs": {"id": "007", "text": "My card has not arrived yet"},
+        "prediction": "card_arrival",
+    }
+    assert (bad["error"]["line"], last["prediction"]) == (3, "change_pin")
+    assert result.exit_code == 3
+    assert "1 failed" in result.stderr
+    assert "q.csv:3" in result.stderr
+
+
+def test_embeddings_are_the_runtimes_own(tmp_path):
+    (tmp_path / "bert").mkdir()
+    model = write_tiny_bert(tmp_path / "bert")
+    write_config(tmp_path, bert={"type": "bert", "source": "bert", "precision": "float32"})
+    texts = ["a card", "the", "where is my card"]
+    path = write_records(tmp_path / "in.jsonl", texts)
+    records = read_records(infer("bert", "embed", path, "out", workers=0, batch_size=2).output)
+    with closing(RUNTIMES["bert"].load(model, LoadOptions(2, "float32"))) as runtime:
+        for text, record in zip(texts, records, strict=True):
+            outputs = runtime.predict(runtime.text.signature, runtime.text.encode([text], False)[0])
+            np.testing.assert_allclose(
+                record["embedding"], outputs[runtime.text.output][0], atol=1e-5
+            )
+    with pytest.raises(ConfigError, match="needs a classifier or language model"):
+        infer("bert", "predict_with_aux", path, "out", workers=0, batch_size=2)
