@@ -12,7 +12,7 @@ from modelyard.core.contracts import LoadOptions
 class RuntimeEntry:
     module: str
     kind: Literal["tensor", "language"]
-    framework: Literal["tensorflow", "jax", "mxnet"]
+    framework: Literal["tensorflow", "litert", "jax", "mxnet"]
     default_batch_size: int
 
     def load(self, path: Path, options: LoadOptions) -> Any:
@@ -22,6 +22,7 @@ class RuntimeEntry:
 
 RUNTIMES = {
     "tensorflow": RuntimeEntry("tensorflow.runtime", "tensor", "tensorflow", 64),
+    "tflite": RuntimeEntry("tflite.runtime", "tensor", "litert", 32),
     "mxnet": RuntimeEntry("mxnet.runtime", "tensor", "mxnet", 64),
     "bert": RuntimeEntry("bert.runtime", "tensor", "jax", 64),
     "gpt2": RuntimeEntry("gpt2.runtime", "language", "jax", 16),

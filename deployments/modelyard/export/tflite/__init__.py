@@ -1,0 +1,1 @@
+"""GPT-2 as a `.tflite` file, written operator by operator, with no converter between."""

@@ -1,0 +1,1 @@
+"""What a source holds, and how to serve it."""

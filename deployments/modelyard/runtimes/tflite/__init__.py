@@ -1,0 +1,1 @@
+"""Any `.tflite` file, on LiteRT. Nothing here imports TensorFlow or JAX."""
