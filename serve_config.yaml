@@ -20,6 +20,50 @@ applications:
         gpt2:
           type: gpt2
           source: hf://openai-community/gpt2
+        t5:
+          type: t5
+          source: hf://google-t5/t5-small
+          min_replicas: 0
+        t5:
+          type: t5
+          source: hf://google-t5/t5-small
+          min_replicas: 0
         intent:
           type: mxnet
           source: example://banking77
+
+      # curl localhost:8000/v1/pipelines/support -d '{"question": "Where is my new card?"}'
+      pipelines:
+        support:
+          inputs: [question, answers]
+          defaults:
+            answers:
+              - New cards arrive within five working days.
+              - You can freeze a lost or stolen card in the app.
+              - Transfers abroad take up to three working days.
+              - You can reset your passcode on the sign-in screen.
+          steps:
+            intent:
+              model: intent
+              call: classify
+              args: {input: "${inputs.question}", top_k: 1}
+            ranking:  # runs beside `intent`, since neither refers to the other
+              model: minilm
+              call: similarity
+              args: {query: "${inputs.question}", candidates: "${inputs.answers}"}
+            draft:
+              when: {value: "${intent.score}", below: 0.5}
+              model: gpt2
+              call: generate
+              args:
+                prompt: "A bank's help desk.\nCustomer: ${inputs.question}\nAgent:"
+                max_tokens: 30
+                temperature: 0
+                repetition_penalty: 1.2
+                stop: "\n"
+          outputs:
+            intent: ${intent.label}
+            confidence: ${intent.score}
+            answer: ${ranking.best}
+            ranking: ${ranking.ranked}
+            draft: ${draft.text}

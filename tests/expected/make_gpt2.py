@@ -38,6 +38,7 @@ def answers(folder, prompts):
             )[0]
             for penalty in (1.0, 1.5)
         )
+        beams = model.generate(**inputs, max_new_tokens=NEW_TOKENS, do_sample=False, num_beams=3)
         logprobs = model(plain[None]).logits[0, :-1].log_softmax(-1)
         generated = plain[length:].tolist()
         cases.append(
@@ -50,6 +51,7 @@ def answers(folder, prompts):
                     clean_up_tokenization_spaces=False,
                 ),
                 "penalised_ids": penalised[length:].tolist(),
+                "beam_ids": beams[0, length:].tolist(),
                 "logprobs": [
                     round(x, 5) for x in logprobs.gather(1, plain[1:, None])[:, 0].tolist()
                 ],

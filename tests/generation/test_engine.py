@@ -96,13 +96,14 @@ def test_a_job_cancelled_before_it_is_submitted_never_runs(runtime, model):
 
 def test_a_prompt_that_breaks_admission_fails_alone(runtime, model):
     model.pause()
-    [running] = start(runtime, Request("a", max_tokens=5, echo=True))
-    assert running.next().text == "a"
+    [running] = start(runtime, Request("a", max_tokens=6))
+    model.steps_allowed.release()
+    assert running.next().text == "b"
     bad, good = start(runtime, Request("!"), Request("m", max_tokens=2))
     model.resume()
     with pytest.raises(InferenceFailed, match="bad prompt"):
         bad.rest()
-    assert [running.rest().text, good.rest().text] == ["bcdef", "no"]
+    assert [running.rest().text, good.rest().text] == ["cdefg", "no"]
 
 
 def test_a_failing_step_fails_its_jobs_and_the_engine_goes_on(runtime):
@@ -140,9 +141,10 @@ def test_an_engine_that_cannot_recover_is_unhealthy(runtime, model):
 def test_a_hung_step_is_unhealthy(runtime, model):
     engine = Engine(model, hung_after_s=0.01)
     model.pause()
-    stream = Stream(runtime, Request("a", echo=True))
+    stream = Stream(runtime, Request("a"))
     engine.submit([stream.job])
-    stream.next()
+    while not model.admissions:
+        time.sleep(0.01)
     time.sleep(0.02)
     with pytest.raises(ModelUnavailable, match="step has run"):
         engine.check_health()

@@ -14,7 +14,7 @@ from modelyard.core.errors import InferenceFailed, InvalidRequest, LoadError
 from modelyard.core.generation import GenerationRequest as Request
 from modelyard.runtimes.gpt2.network import Architecture
 from modelyard.runtimes.gpt2.runtime import load
-from tests.fixtures.completions import complete
+from tests.fixtures.completions import check_resumes_at_every_cut, complete
 from tests.fixtures.gpt2 import CONTEXT, published_gpt2, write_fine_tuned_gpt2, write_tiny_gpt2
 from tests.fixtures.isolation import REPOSITORY
 
@@ -73,6 +73,25 @@ def test_the_repetition_penalty_equals_transformers(checkpoint):
     runtime, cases = checkpoint
     results = complete(runtime, *(greedy(case, repetition_penalty=1.5) for case in cases[:4]))
     assert [list(r.token_ids) for r in results] == [case["penalised_ids"] for case in cases[:4]]
+
+
+def test_beam_search_equals_transformers(checkpoint):
+    runtime, cases = checkpoint
+    if runtime._model.slots < 3:
+        with pytest.raises(InvalidRequest, match="num_beams: expected at most 1"):
+            complete(runtime, greedy(cases[0], num_beams=3))
+        return
+    results = complete(runtime, *(greedy(case, num_beams=3) for case in cases[-2:]))
+    assert [list(r.token_ids) for r in results] == [case["beam_ids"] for case in cases[-2:]]
+
+
+def test_a_completion_cut_at_any_point_goes_on_as_if_unbroken(tiny):
+    request = Request("héllo", seed=5, max_tokens=40, echo=True, logprobs=1, presence_penalty=1)
+    [whole] = complete(tiny, request)
+    stop = (whole.text[10:12] + "never", whole.text[-6:-3])
+    pieces = check_resumes_at_every_cut(tiny, replace(request, stop=stop))
+    assert pieces[-1].finish_reason == "stop"
+    assert sum(not piece.text for piece in pieces) > 5  # bytes and prefixes were held back
 
 
 def test_the_programs_meant_for_accelerators_give_the_same_tokens(tmp_path, monkeypatch):

@@ -1,9 +1,7 @@
 """From a checkpoint's tensor names to the encoder's weights."""
 
 from pathlib import Path
-from typing import Any
 
-import jax
 import numpy as np
 
 from modelyard.core.tensors import Tensor
@@ -53,8 +51,7 @@ def read_weights(folder: Path, config: EncoderConfig, placement: Placement) -> W
     def read(name: str, *shape: int) -> Tensor:
         return checkpoint.require(name, shape).astype(np.float32, copy=False)
 
-    def put(tensor: Tensor, dtype: Any = np.float32) -> Any:
-        return jax.device_put(np.ascontiguousarray(tensor, dtype), placement.device)
+    put = placement.put
 
     def norm(name: str) -> Affine:
         # Checkpoints that were converted from TensorFlow keep its names.

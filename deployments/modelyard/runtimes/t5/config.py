@@ -68,6 +68,8 @@ def read_config(folder: Path) -> Config:
     for name in ("pruned_heads", "quantization_config"):
         if settings.get(name):
             raise LoadError(f"config.json sets {name}, which is not supported", remedy)
+    if config.decoder_start_token_id >= config.vocab_size:
+        raise LoadError("config.json's decoder_start_token_id is past its vocab_size", remedy)
     if config.activation not in ACTIVATIONS:
         raise LoadError(
             f"feed_forward_proj {excerpt(config.feed_forward_proj)} is not supported",

@@ -58,8 +58,9 @@ class T5Model(Decoder):
                 cache=self._caches[0],
                 head=partial(network.project, architecture),
                 head_weights=weights.head,
-                decode_buckets=doubling_buckets(4, slots),
-                prefill_buckets=(2, 8) if architecture.on_cpu else (8, 64),
+                # Up to 16 rows, a step costs little more than reading the weights.
+                decode_buckets=(4, *doubling_buckets(min(16, slots), slots)) if slots > 4 else (4,),
+                prefill_buckets=(4,) if architecture.on_cpu else (8, 64),
                 on_cpu=architecture.on_cpu,
                 context=lambda rows: (self._bias, memory, compiler.rows(rows)),
             )

@@ -47,6 +47,7 @@ class SentencePieceTokenizer:
         _check_match(file.name, self._size, self._processor.eos_id(), config)
         self._end = config.eos_token_id
         self.pieces: list[str] = self._processor.id_to_piece(list(range(self._size)))
+        self._spellings = [self._spell(token) for token in range(self._size)]
         if config.vocab_size >= self._size + _SENTINELS and "▁<extra_id_0>" not in self.pieces:
             self.pieces += [f"<extra_id_{number}>" for number in reversed(range(_SENTINELS))]
         self.max_token_characters = max(map(len, self.pieces))
@@ -59,11 +60,19 @@ class SentencePieceTokenizer:
         return [*tokens, self._end]
 
     def decode(self, tokens: Sequence[int]) -> str:
-        unknown = self._processor.unk_id()
-        return str(self._processor.decode([t for t in tokens if t < self._size and t != unknown]))
+        spelt = b"".join(self._spellings[token] for token in tokens if token < self._size)
+        return spelt.decode(errors="replace").removeprefix(" ")
 
     def label(self, token: int) -> str:
         return self.pieces[token] if token < len(self.pieces) else f"token_id:{token}"
+
+    def _spell(self, token: int) -> bytes:
+        """SentencePiece's own decoder drops every leading space, and transformers only one."""
+        if self._processor.is_control(token) or self._processor.is_unknown(token):
+            return b""
+        if self._processor.is_byte(token):
+            return bytes.fromhex(self.pieces[token][3:5])  # as in <0xE2>
+        return self.pieces[token].replace("▁", " ").encode()
 
 
 def choose_tokenizer(folder: Path, vocabulary: Path | None, config: Config) -> Tokenizer:
