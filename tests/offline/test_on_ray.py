@@ -88,12 +88,12 @@ def test_a_job_survives_its_own_kill_and_its_workers_and_writes_the_same_bytes(f
         wait_for_chunks(job, output, 1)
         ray_processes = job.children(recursive=True)
         job.kill()
+    wait_until(lambda: not any(map(is_alive, ray_processes)), 20, "The end of the job's Ray")
     kept = len(finished_chunks(output))
     assert kept < RECORDS / 16 - 3, "the job was too quick to be killed twice"
 
     with running(folder, "--output-dir=broken") as job:
         wait_for_chunks(job, output, kept + 1)
-        assert not list(filter(is_alive, ray_processes))
         names = ("ray::MapWorker", "ray::Feed")
         actors = [p for p in job.children(recursive=True) if title(p).startswith(names)]
         assert len(actors) == 2

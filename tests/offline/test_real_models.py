@@ -1,5 +1,6 @@
 """Jobs on real runtimes, in this process."""
 
+import json
 from contextlib import closing
 from pathlib import Path
 
@@ -12,7 +13,9 @@ from modelyard.cli.main import app
 from modelyard.core.contracts import LoadOptions
 from modelyard.offline import infer
 from modelyard.runtimes.registry import RUNTIMES
+from tests.fixtures.isolation import REPOSITORY
 from tests.fixtures.offline_jobs import read_records, write_config, write_records
+from tests.fixtures.t5 import END, published_t5
 from tests.fixtures.tiny_bert import write_tiny_bert
 
 
@@ -51,3 +54,23 @@ def test_embeddings_are_the_runtimes_own(tmp_path):
             )
     with pytest.raises(ConfigError, match="needs a classifier or language model"):
         infer("bert", "predict_with_aux", path, "out", workers=0, batch_size=2)
+
+
+def test_t5_gives_transformers_predictions_and_scores(tmp_path):
+    expected = json.loads((REPOSITORY / "tests/expected/t5.json").read_text())
+    cases = expected["t5-small"][:3]
+    source = str(published_t5("t5-small"))
+    write_config(tmp_path, t5={"type": "t5", "source": source, "precision": "float32"})
+    pairs = [{"inputs": case["prompt"], "targets": case["target"]} for case in cases]
+    path = write_records(tmp_path / "in.jsonl", pairs)
+
+    def run(mode, **options):
+        summary = infer("t5", mode, path, "out", workers=0, batch_size=2, **options)
+        return zip(read_records(summary.output), cases, strict=True)
+
+    for record, case in run("predict_with_aux", max_tokens=expected["new_tokens"], output_ids=True):
+        assert (record["prediction"], record["prediction_tokens"]) == (case["text"], case["ids"])
+        penalty = ((5 + len(case["ids"])) / 6) ** 0.6 if case["ids"][-1] == END else 1
+        assert record["aux"]["scores"] == pytest.approx(sum(case["logprobs"]) / penalty, abs=1e-3)
+    for record, case in run("score"):
+        assert record["score"] == pytest.approx(case["score"], abs=1e-3)

@@ -106,7 +106,7 @@ def infer(
     """Run a model over files. After a failure or a kill, the same command goes on."""
     from modelyard import offline
 
-    options = context.params | {
+    options: dict[str, Any] = context.params | {
         "inputs_key": inputs_key or None,
         "input_fields": [name for names in input_fields or () for name in names.split(",")],
     }

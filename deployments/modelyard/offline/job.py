@@ -10,7 +10,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from modelyard.core.contracts import Progress, ignore_progress
 from modelyard.core.errors import ConfigError, InvalidRequest
 from modelyard.offline.folder import OutputFolder, Tally
 from modelyard.offline.inputs import open_inputs
@@ -37,7 +36,7 @@ class Summary:
     startup_seconds: float
     """Reading the input once, starting Ray and loading the model."""
     seconds: float
-    """From then until the output was complete."""
+    """Running, writing and merging the chunks."""
 
 
 def infer(
@@ -88,7 +87,8 @@ class _Job:
     merge: MergeFunction
     shown: bool
     started: float
-    first_began: float | None = None
+    startup_seconds: float = 0
+    seconds: float = 0
 
     def run(self) -> Summary:
         folder = self.folder
@@ -109,26 +109,31 @@ class _Job:
             tallies |= self._run_pending(pending, earlier.records)
 
         total = Tally.total([tallies[number] for number in outlines])
+        before_merge = self._elapsed()
         folder.finish(len(outlines), total, self.merge if merging else None)
         if merging:
             folder.remove_chunks()
+        self.seconds += self._elapsed() - before_merge
         return self._summary(folder.output if merging else folder.chunks, total, earlier.records)
 
     def _run_pending(self, pending: dict[int, ChunkOutline], resumed: int) -> dict[int, Tally]:
         total = resumed + sum(outline.records for outline in pending.values())
         self._say(f"loading {self.model.name} for {total - resumed:,} of {total:,} records")
-        tallies, written = {}, 0
+        tallies: dict[int, Tally] = {}
+        written = 0
         with (
             closing(ProgressBar(total, resumed, self.shown)) as bar,
             closing(self._results(pending, bar.show)) as results,
         ):
             for result in results:
-                self.first_began = self.first_began or time.perf_counter() - result.seconds
+                if not tallies:
+                    self.startup_seconds = self._elapsed() - result.seconds
                 tally = tallies[result.number] = Tally.of(result.records)
                 self._check_strictly(tally)
                 self.folder.write_chunk(result.number, result.records, tally, self.write)
                 written += tally.records
                 bar.show(written)
+                self.seconds = self._elapsed() - self.startup_seconds
         return tallies
 
     def _results(
@@ -138,7 +143,7 @@ class _Job:
         if settings.workers == 0:
             yield from _run_here(self.model, self.shard, pending, show_done)
             return
-        if (settings.address or os.environ.get("RAY_ADDRESS") or "local") == "local":
+        if settings.ray_address == "local":
             # Read when Ray is imported. Under `uv run` it would copy the working folder, and
             # build a second environment there.
             os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
@@ -167,18 +172,15 @@ class _Job:
             raise InvalidRequest(f"Stopped at a bad record. {tally.first_errors[0]}")
 
     def _summary(self, output: Path, total: Tally, resumed: int) -> Summary:
-        now = time.perf_counter()
-        began = self.first_began or now
-        startup, seconds = began - self.started, now - began
-        return Summary(
-            output, total.records, total.errors, total.first_errors, resumed, startup, seconds
-        )
+        times = self.startup_seconds, self.seconds
+        return Summary(output, total.records, total.errors, total.first_errors, resumed, *times)
 
-    @property
-    def _say(self) -> Progress:
-        return (
-            (lambda activity: print(activity, file=sys.stderr)) if self.shown else ignore_progress
-        )
+    def _elapsed(self) -> float:
+        return time.perf_counter() - self.started
+
+    def _say(self, activity: str) -> None:
+        if self.shown:
+            print(activity, file=sys.stderr)
 
 
 def _run_here(

@@ -6,7 +6,6 @@ than it is answered, and the nodes need no file system in common.
 """
 
 import contextlib
-import importlib.metadata
 import logging
 import os
 import pickle
@@ -22,14 +21,13 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from modelyard.config.schema import ModelConfig
 from modelyard.core.errors import (
-    ConfigError,
     InferenceFailed,
     ModelUnavailable,
     ModelyardError,
     summarize,
 )
+from modelyard.offline.cluster import connected, placement
 from modelyard.offline.model import ChosenModel
 from modelyard.offline.settings import Settings
 from modelyard.offline.shard import ChunkOutline, ChunkReader, Item, Shard
@@ -39,10 +37,6 @@ logger = logging.getLogger(__name__)
 
 MAX_ATTEMPTS = 4
 _REPORT_SECONDS = 0.5
-_CUDA_PACKAGES = {
-    "jax": ("jax-cuda12-plugin", "jax-cuda13-plugin"),
-    "tensorflow": ("nvidia-cudnn-cu12",),
-}
 
 
 def run_on_ray(
@@ -52,8 +46,8 @@ def run_on_ray(
     show_done: Callable[[int], None],
 ) -> Iterator[ChunkResult]:
     """Each pending chunk's result as it comes; in their order, if the job is strict."""
-    with _connected(shard.settings.address) as own_cluster:
-        workers, resources = _placement(model.config, shard.settings, len(pending), own_cluster)
+    with connected(shard.settings.ray_address) as own_cluster:
+        workers, resources = placement(model.config, shard.settings, len(pending), own_cluster)
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         options = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": MAX_ATTEMPTS}
         feed: Any = (
@@ -77,7 +71,7 @@ def run_on_ray(
                 for table in results.iter_batches(
                     batch_size=None, batch_format="pyarrow", prefetch_batches=0
                 ):
-                    for pickled in table["result"].to_pylist():
+                    for pickled in pa.table(table)["result"].to_pylist():
                         if isinstance(result := pickle.loads(pickled), ModelyardError):
                             raise result
                         yield result
@@ -156,54 +150,6 @@ class ModelActor:
         except Exception as error:
             logger.exception("Chunk %d failed.", number)
             return InferenceFailed(f"A worker failed on chunk {number}: {summarize(error)}")
-
-
-@contextlib.contextmanager
-def _connected(address: str | None) -> Iterator[bool]:
-    """Gives whether the cluster is the job's own. Ray's processes then die with this one."""
-    if ray.is_initialized():
-        yield False
-        return
-    # Left to itself, Ray would join whichever cluster last ran on this machine.
-    address = address or os.environ.get("RAY_ADDRESS") or "local"
-    options: dict[str, Any] = {"include_dashboard": False} if address == "local" else {}
-    try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
-    except (ConnectionError, ValueError, RayError) as error:
-        raise ConfigError(f"Could not reach Ray at {address!r}: {summarize(error)}") from error
-    try:
-        yield address == "local"
-    finally:
-        ray.shutdown()
-
-
-def _placement(
-    config: ModelConfig, settings: Settings, chunks: int, own_cluster: bool
-) -> tuple[int, dict[str, Any]]:
-    """By default an actor for each free GPU, or for each node: one actor uses all its cores."""
-    free = ray.available_resources()
-    gpus = config.gpus
-    if gpus is None:
-        gpus = 1 if free.get("GPU", 0) >= 1 and _can_use_gpu(config) else 0
-    nodes = sum(bool(node["Alive"] and node["Resources"].get("CPU")) for node in ray.nodes())
-    room = int(free.get("GPU", 0) / max(gpus, 1)) if gpus else nodes
-    workers = min(settings.workers or max(room, 1), chunks)
-    cpus = config.cpus
-    if cpus is None:  # a share that fits beside whatever else the cluster runs
-        cpus = min(1.0, int(free.get("CPU", 0) / workers * 100) / 100)
-    for name, each in {"CPU": cpus, "GPU": gpus}.items():
-        # Another cluster may grow, or come free; the job's own never will.
-        if own_cluster and each * workers > (total := ray.cluster_resources().get(name, 0)):
-            raise ConfigError(
-                f"{workers} worker(s) need {each * workers:g} {name}, and this machine has "
-                f"{total:g}. Lower workers, or the model's `{name.lower()}s`."
-            )
-    return workers, {"num_cpus": cpus, "num_gpus": gpus}
-
-
-def _can_use_gpu(config: ModelConfig) -> bool:
-    packages = _CUDA_PACKAGES.get(config.runtime.framework, ())
-    return any(next(iter(importlib.metadata.distributions(name=n)), None) for n in packages)
 
 
 def _configure(context: Any, in_order: bool) -> None:

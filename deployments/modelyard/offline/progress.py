@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from typing import NoReturn
 
 from tqdm import tqdm
 
@@ -13,7 +14,7 @@ class ProgressBar:
         self._total = total
         self._done_before = done_before
         self._shown = shown
-        self._bar: tqdm[None] | None = None
+        self._bar: tqdm[NoReturn] | None = None
         self._lock = threading.Lock()
 
     def show(self, done_in_this_run: int) -> None:

@@ -1,5 +1,6 @@
 """The options of an offline job, with their defaults and ranges."""
 
+import os
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
@@ -86,6 +87,11 @@ class Settings(DecodingOptions):
     @property
     def required_keys(self) -> list[str]:
         return [*self.inputs_key, *([self.targets_key] if self.mode == "score" else [])]
+
+    @property
+    def ray_address(self) -> str:
+        """Left to itself, Ray would join whichever cluster last ran on this machine."""
+        return self.address or os.environ.get("RAY_ADDRESS") or "local"
 
     @property
     def generates(self) -> bool:

@@ -46,7 +46,7 @@ def tensors_of(record: Record, keys: Sequence[str], signature: Signature) -> Ten
 def _row(value: Any, spec: TensorSpec) -> Tensor:
     try:
         items = np.array(value if spec.dtype == STRING else _parsed(value), dtype=object)
-        tensor = _typed(items.reshape(-1).tolist(), spec).reshape(items.shape)
+        tensor: Tensor = _typed(items.reshape(-1).tolist(), spec).reshape(items.shape)
     except (ValueError, OverflowError, RecursionError) as error:
         raise InvalidRequest(f"{spec.name}: {error}") from None
     row_shape = list(spec.shape or ())
