@@ -11,6 +11,7 @@ from modelyard.core.errors import (
     NotFound,
     Overloaded,
     TooLarge,
+    Unauthorized,
     Unsupported,
 )
 
@@ -25,5 +26,6 @@ __all__ = [
     "NotFound",
     "Overloaded",
     "TooLarge",
+    "Unauthorized",
     "Unsupported",
 ]

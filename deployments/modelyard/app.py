@@ -6,15 +6,13 @@ import ray
 from ray import serve
 
 from modelyard.config.schema import parse_config
-from modelyard.serve.generator import Generator
 from modelyard.serve.ingress import Ingress
 from modelyard.serve.launch_folder import anchor_relative_paths
 from modelyard.serve.placement import ingress_options, model_options
-from modelyard.serve.predictor import Predictor
+from modelyard.serve.replica import Replica
 
 # No model's name can start with an underscore.
 INGRESS_NAME = "_ingress"
-_REPLICAS = {"tensor": Predictor, "language": Generator}
 
 
 def build(args: dict[str, Any]) -> serve.Application:
@@ -24,6 +22,6 @@ def build(args: dict[str, Any]) -> serve.Application:
     handles = {}
     for name, model in config.models.items():
         deployment = serve.deployment(name=name, **model_options(model, config, resources))
-        handles[name] = deployment(_REPLICAS[model.runtime.kind]).bind(name, model, config.limits)
-    ingress = serve.deployment(name=INGRESS_NAME, **ingress_options(config, resources))
+        handles[name] = deployment(Replica).bind(name, model, config.limits)
+    ingress = serve.deployment(name=INGRESS_NAME, **ingress_options(config))
     return ingress(serve.ingress()(Ingress)).bind(config, handles)

@@ -1,10 +1,11 @@
 import asyncio
+from functools import partial
 
 import pytest
 
 from modelyard import DeadlineExceeded, InferenceFailed, InvalidRequest, Overloaded
 from modelyard.config.schema import Limits, ModelConfig
-from modelyard.core.calls import EmbedCall
+from modelyard.core.calls import EmbedCall, Reply
 from modelyard.gateway import route as route_module
 from modelyard.gateway.backend import ReplicaLost
 from modelyard.gateway.route import Route
@@ -33,7 +34,7 @@ class EchoBackend:
         await asyncio.sleep(0.001)
         if self.deaths > deaths_before:
             raise ReplicaLost
-        return [InvalidRequest("bad") if text == "bad" else text for text in texts]
+        return [Reply(InvalidRequest("bad") if text == "bad" else text, 1) for text in texts]
 
 
 @pytest.fixture
@@ -47,7 +48,10 @@ def route_to(backend, **limits):
 
 
 async def send_all(route, *texts):
-    tasks = [asyncio.create_task(route.call(EmbedCall((text,), False))) for text in texts]
+    tasks = [
+        asyncio.create_task(route.call("embed", partial(EmbedCall, (text,), False)))
+        for text in texts
+    ]
     for _ in range(3):
         await asyncio.sleep(0)
     return tasks
@@ -100,3 +104,8 @@ async def test_only_the_request_that_kills_replicas_runs_out_of_attempts(backend
     assert [first, *others] == list("abcd")
     assert isinstance(guilty, InferenceFailed)
     assert backend.deaths == route_module.ATTEMPTS
+
+
+async def test_queued_bytes_are_bounded_too(backend):
+    _, refused = await send_all(route_to(backend, max_queued_bytes=10), "x" * 8, "y" * 8)
+    assert "limits.max_queued_bytes" in str(refused.exception())

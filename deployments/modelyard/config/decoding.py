@@ -30,7 +30,7 @@ class DecodingOptions(RequestFields):
     temperature: float = Field(default=1.0, ge=0, le=100)
     top_p: float = Field(default=1.0, ge=0, le=1)
     top_k: int = Field(default=0, ge=-1, lt=2**31, description="0 and -1 both mean no limit.")
-    seed: int | None = Field(default=None, ge=-_SEED_RANGE, lt=2 * _SEED_RANGE)
+    seed: int | None = Field(default=None, ge=-_SEED_RANGE, le=2 * _SEED_RANGE - 1)
     stop: list[Annotated[str, Field(min_length=1, max_length=1000)]] = Field(
         default=[], max_length=16, fail_fast=True
     )

@@ -45,8 +45,8 @@ class Strict(BaseModel):
         try:
             return handler(value)
         except ValidationError as error:
-            details = [_reworded(found, cls.model_fields) for found in error.errors()[:200]]
-            raise ValidationError.from_exception_data(cls.__name__, details) from None
+            raise_mistakes(_reworded(one, cls.model_fields) for one in error.errors()[:200])
+            raise
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
@@ -61,6 +61,12 @@ def mistakes_in(error: ValidationError) -> list[Mistake]:
     return [Mistake(found["loc"], _problem(found)) for found in error.errors()]
 
 
+def raise_mistakes(mistakes: Iterable[Mistake]) -> None:
+    """For a validator that knows where, within its own value, each mistake is."""
+    if details := [_worded(mistake) for mistake in mistakes]:
+        raise ValidationError.from_exception_data("mistakes", details)
+
+
 Fields = TypeVar("Fields", bound=BaseModel)
 
 
@@ -71,13 +77,15 @@ def parse_request(schema: type[Fields], value: object) -> Fields:
         raise InvalidRequest("; ".join(map(str, mistakes_in(error)[:5]))) from None
 
 
-def _reworded(found: ErrorDetails, known: Iterable[str]) -> InitErrorDetails:
+def _reworded(found: ErrorDetails, known: Iterable[str]) -> Mistake:
     if found["type"] == "extra_forbidden":
-        problem = f"unknown key; {nearest(str(found['loc'][-1]), known)}"
-    else:
-        problem = _problem(found)
-    kind = PydanticCustomError("worded", "{problem}", {"problem": problem})
-    return InitErrorDetails(type=kind, loc=found["loc"], input=found["input"])
+        return Mistake(found["loc"], f"unknown key; {nearest(str(found['loc'][-1]), known)}")
+    return Mistake(found["loc"], _problem(found))
+
+
+def _worded(mistake: Mistake) -> InitErrorDetails:
+    kind = PydanticCustomError("worded", "{problem}", {"problem": mistake.problem})
+    return InitErrorDetails(type=kind, loc=mistake.location, input=None)
 
 
 def _problem(found: ErrorDetails) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -18,7 +18,8 @@ from pydantic import (
     model_validator,
 )
 
-from modelyard.config.mistakes import Strict, mistakes_in, nearest
+from modelyard.config.mistakes import Mistake, Strict, mistakes_in, nearest, raise_mistakes
+from modelyard.config.pipelines import Pipeline
 from modelyard.core.contracts import Precision
 from modelyard.core.errors import ConfigError, excerpt
 from modelyard.runtimes.registry import RUNTIMES, RuntimeEntry
@@ -66,13 +67,28 @@ class VersionPolicy(Strict):
         return sorted((n for n in available if named is None or n in named), reverse=True)
 
 
-class ModelConfig(Strict):
-    type: str
-    source: str = Field(min_length=1)
+class Scaled(Strict):
     min_replicas: NonNegativeInt = 1
     max_replicas: PositiveInt | None = None
-    gpus: NonNegativeFloat | None = None
     cpus: NonNegativeFloat | None = None
+    idle_seconds: NonNegativeFloat = 300.0
+
+    @field_validator("max_replicas")
+    @classmethod
+    def _check_bounds(cls, most: int | None, info: ValidationInfo) -> int | None:
+        if most is not None and most < (least := info.data.get("min_replicas", 0)):
+            raise ValueError(f"should be at least min_replicas ({least}), got {most}")
+        return most
+
+    @property
+    def most_replicas(self) -> int:
+        return self.max_replicas or max(self.min_replicas, DEFAULT_MAX_REPLICAS)
+
+
+class ModelConfig(Scaled):
+    type: str
+    source: str = Field(min_length=1)
+    gpus: NonNegativeFloat | None = None
     max_batch_size: PositiveInt | None = None
     batching: bool = True
     precision: Precision = "auto"
@@ -98,13 +114,6 @@ class ModelConfig(Strict):
         if source is not None:
             check_source(source)
         return source
-
-    @field_validator("max_replicas")
-    @classmethod
-    def _check_bounds(cls, most: int | None, info: ValidationInfo) -> int | None:
-        if most is not None and most < (least := info.data.get("min_replicas", 0)):
-            raise ValueError(f"should be at least min_replicas ({least}), got {most}")
-        return most
 
     @field_validator("gpus", "cpus")
     @classmethod
@@ -159,10 +168,6 @@ class ModelConfig(Strict):
         return self.max_batch_size or self.runtime.default_batch_size
 
     @property
-    def most_replicas(self) -> int:
-        return self.max_replicas or max(self.min_replicas, DEFAULT_MAX_REPLICAS)
-
-    @property
     def version_weights(self) -> dict[int, float]:
         weights: dict[int, float] = {}
         for key, weight in self.traffic.items():
@@ -181,13 +186,34 @@ class Limits(Strict):
     max_json_depth: int = Field(default=32, ge=4, le=64)  # NumPy holds at most 64 dimensions
     max_rows: PositiveInt = 100_000
     max_queued_requests: PositiveInt = 1024
+    max_queued_bytes: PositiveInt = 512 * 2**20
     max_unpacked_bytes: PositiveInt = 20 * 2**30
     deadline_seconds: PositiveFloat = 300.0
 
 
+class IngressConfig(Scaled):
+    min_replicas: PositiveInt = 1
+    placement: Literal["head", "anywhere"] = "head"
+    access_log: bool = False
+
+
 class ClusterConfig(Strict):
     models: dict[Name, ModelConfig] = Field(min_length=1)
+    pipelines: dict[Name, Pipeline] = Field(default_factory=dict)
+    ingress: IngressConfig = IngressConfig()
     limits: Limits = Limits()
+
+    @field_validator("pipelines")
+    @classmethod
+    def _check_models(cls, pipelines: dict[str, Pipeline], info: ValidationInfo) -> object:
+        if "models" in info.data:
+            runtimes = {name: model.runtime for name, model in info.data["models"].items()}
+            raise_mistakes(
+                Mistake((name, *where), problem)
+                for name, pipeline in pipelines.items()
+                for where, problem in pipeline.model_mistakes(runtimes)
+            )
+        return pipelines
 
 
 def parse_config(args: Mapping[str, Any]) -> ClusterConfig:

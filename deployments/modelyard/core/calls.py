@@ -1,7 +1,7 @@
 """What the ingress asks of a replica, and what comes back."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from modelyard.core.generation import GenerationRequest, Piece
 from modelyard.core.signatures import Signature
@@ -9,6 +9,8 @@ from modelyard.core.tensors import PackedTensor
 
 VersionChoice = int | str | None
 """A number, a label, or None for the model's default."""
+
+_REQUEST_BYTES = 1000
 
 SOLE_INPUT = ""
 """The name of a tensor that is meant for a signature's only input, whatever that is called."""
@@ -24,6 +26,17 @@ class Call:
     def rows(self) -> int:
         return 1
 
+    @property
+    def size(self) -> int:
+        """Roughly its bytes."""
+        return 0
+
+
+class Reply(NamedTuple):
+    answer: Any
+    """What the call says that it is answered with, or a `ModelyardError`."""
+    version: int | None
+
 
 @dataclass(frozen=True, slots=True)
 class TextCall(Call):
@@ -33,6 +46,10 @@ class TextCall(Call):
     @property
     def rows(self) -> int:
         return len(self.texts)
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.texts))
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +107,10 @@ class PredictCall(Call):
     def rows(self) -> int:
         return max((t.shape[0] for t in self.inputs.values() if t.shape), default=1)
 
+    @property
+    def size(self) -> int:
+        return sum(tensor.size for tensor in self.inputs.values())
+
 
 @dataclass(frozen=True, slots=True)
 class Prediction:
@@ -107,6 +128,8 @@ class DescribeCall(Call):
 class Description:
     version: int
     served_versions: list[int]
+    tasks: list[str]
+    """Which of embed, classify, predict, generate and score it can do."""
     signatures: dict[str, Signature] = field(default_factory=dict)
     """A language model has none."""
     default_signature: str | None = None
@@ -117,6 +140,10 @@ class GenerateCall(Call):
     """Answered with `Completions`, or streamed as several of them."""
 
     requests: tuple[GenerationRequest, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(len(request.prompt) + _REQUEST_BYTES for request in self.requests)
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,3 +159,7 @@ class ScoreCall(Call):
 
     inputs: tuple[str, ...]
     targets: tuple[str, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.inputs + self.targets))

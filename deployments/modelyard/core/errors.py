@@ -9,6 +9,10 @@ class InvalidRequest(ModelyardError):
     """The request is wrong. The message gives the field, what was expected and what came."""
 
 
+class Unauthorized(ModelyardError):
+    """The API key is missing or wrong."""
+
+
 class NotFound(ModelyardError):
     """There is no such model or version. The message lists the known ones."""
 
@@ -66,3 +70,8 @@ def summarize(error: BaseException, limit: int = 400) -> str:
         return str(error)
     first_line = next((line for line in str(error).splitlines() if line.strip()), "")
     return f"{type(error).__name__}: {first_line.strip()[:limit]}".rstrip(": ")
+
+
+def error_kind(error: BaseException) -> str:
+    """A name for logs and metrics, which holds nothing of the request."""
+    return type(error).__name__ if isinstance(error, ModelyardError) else "InternalError"

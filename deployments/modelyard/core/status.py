@@ -14,7 +14,7 @@ class HostStatus:
     activity: str | None = None
     """What a load in progress is doing."""
     error: str | None = None
-    """May be set while ready: a new version failed, and an older one serves."""
+    """May be set while ready: a new version failed, or a GPU goes unused."""
     device: str | None = None
     versions: list[int] = field(default_factory=list)
     failed_versions: dict[int, str] = field(default_factory=dict)
@@ -30,7 +30,7 @@ class ReplicaStatus:
 @dataclass(frozen=True)
 class ModelStatus:
     type: str
-    state: ReplicaState | Literal["sleeping", "starting"]
+    state: ReplicaState | Literal["sleeping", "starting", "unschedulable"]
     error: str | None
     replicas: list[ReplicaStatus]
 

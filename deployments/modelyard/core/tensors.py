@@ -44,6 +44,10 @@ class PackedTensor:
         data = tuple(tensor.flat) if tensor.dtype == object else tensor.tobytes()
         return cls(dtype_name(tensor), tensor.shape, data)
 
+    @property
+    def size(self) -> int:
+        return len(self.data) if isinstance(self.data, bytes) else sum(map(len, self.data))
+
     def unpack(self) -> Tensor:
         """The tensor again. A numeric one is a read-only view of `data`."""
         if isinstance(self.data, tuple):

@@ -8,6 +8,11 @@ ONLY_VERSION = 1
 """The number of a source that is not a folder of versions."""
 
 
+def version_choice(text: str) -> int | str | None:
+    """A number, a label, or None for the default."""
+    return int(text) if text.isdecimal() and len(text) < 19 else text or None
+
+
 def resolve_label(model: str, labels: Mapping[str, int], choice: int | str) -> int:
     if isinstance(choice, int):
         return choice

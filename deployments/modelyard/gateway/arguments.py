@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from modelyard.config.schema import Limits
-from modelyard.core.calls import SOLE_INPUT
+from modelyard.core.calls import SOLE_INPUT, PredictCall
 from modelyard.core.errors import InvalidRequest, TooLarge, excerpt
 from modelyard.core.generation import Prompt
 from modelyard.core.tensors import PackedTensor, Tensor, string_tensor
+from modelyard.core.versions import version_choice
 
 
 def check_rows(field: str, rows: int, limits: Limits) -> None:
@@ -54,10 +55,18 @@ def as_prompts(value: object, limits: Limits) -> list[Prompt]:
     return [_as_prompt(f"prompt.{index}", item) for index, item in enumerate(items)]
 
 
-def as_tensors(inputs: object) -> dict[str, PackedTensor]:
-    """From anything NumPy takes as an array, or a mapping of those by name."""
+def as_predict_call(
+    inputs: object, signature: object = None, version: object = None
+) -> PredictCall:
+    """`inputs` is anything that NumPy takes as an array, or a mapping of those by name."""
+    if not isinstance(version, int | str | None):
+        raise InvalidRequest(f"version: should be a number or a label, got {excerpt(version)}")
     named = inputs if isinstance(inputs, Mapping) else {SOLE_INPUT: inputs}
-    return {str(name): PackedTensor.pack(_as_tensor(name, item)) for name, item in named.items()}
+    return PredictCall(
+        {str(name): PackedTensor.pack(_as_tensor(name, item)) for name, item in named.items()},
+        None if signature is None else as_text("signature", signature),
+        version=version_choice(version) if isinstance(version, str) else version,
+    )
 
 
 def _as_items(field: str, value: object, expected: str, limits: Limits) -> list[Any]:

@@ -1,9 +1,11 @@
 """What the gateway needs from whatever runs the models."""
 
-from collections.abc import AsyncGenerator, Sequence
-from typing import Any, Protocol
+from collections.abc import AsyncGenerator, Callable, Sequence
+from typing import NamedTuple, Protocol
 
-from modelyard.core.calls import Call, Completions, GenerateCall
+from modelyard.core.calls import Call, Completions, GenerateCall, Reply
+from modelyard.core.status import ModelStatus
+from modelyard.telemetry.exposition import Snapshot
 
 
 class ReplicaLost(Exception):
@@ -13,7 +15,13 @@ class ReplicaLost(Exception):
 class Backend(Protocol):
     """One model's replicas. Cancelling a call, or closing a stream, cancels it there."""
 
-    async def answer(self, calls: Sequence[Call]) -> list[Any]:
-        """For each call, its answer or its `ModelyardError`."""
+    async def answer(self, calls: Sequence[Call]) -> list[Reply]: ...
 
     def stream(self, call: GenerateCall) -> AsyncGenerator[Completions]: ...
+
+
+class Observer(NamedTuple):
+    """Reads what replicas say of themselves, without calling them. Both functions block."""
+
+    statuses: Callable[[], dict[str, ModelStatus]]
+    snapshots: Callable[[], dict[str, Snapshot]]

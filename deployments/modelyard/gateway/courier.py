@@ -6,9 +6,8 @@ raise throughput. A call to an idle model leaves at once.
 
 import asyncio
 import contextvars
-from typing import Any
 
-from modelyard.core.calls import Call, PredictCall
+from modelyard.core.calls import Call, PredictCall, Reply, TextCall
 from modelyard.gateway.backend import Backend
 
 # With one trip at the model and one on its way, the model never waits.
@@ -16,10 +15,10 @@ FREE_TRIPS = 2
 # Beyond those, calls wait this long for company. A slow model then still shows Serve's router and
 # autoscaler its many requests, and a fast one shows them few.
 LINGER_SECONDS = 0.02
-# A larger tensor gains nothing from company, and would hold its companions up.
+# A larger call gains nothing from company, and would hold its companions up.
 SHARED_TRIP_BYTES = 65_536
 
-_Waiting = tuple[Call, asyncio.Future[Any]]
+_Waiting = tuple[Call, asyncio.Future[Reply]]
 
 
 class Courier:
@@ -28,17 +27,16 @@ class Courier:
         self._max_rows = max_rows
         self._waiting: list[_Waiting] = []
         self._waiting_rows = 0
-        self._trips: set[asyncio.Task[list[Any]]] = set()
+        self._trips: set[asyncio.Task[list[Reply]]] = set()
         self._timer: asyncio.TimerHandle | None = None
 
-    async def send(self, call: Call) -> Any:
-        """The call's answer or its `ModelyardError`."""
-        if call.repeated or call.rows >= self._max_rows or _is_bulky(call):
+    async def send(self, call: Call) -> Reply:
+        if not self._can_share(call):
             return (await self._backend.answer([call]))[0]
         if self._waiting_rows + call.rows > self._max_rows:
             self._depart()
         loop = asyncio.get_running_loop()
-        answer = loop.create_future()
+        answer: asyncio.Future[Reply] = loop.create_future()
         self._waiting.append((call, answer))
         self._waiting_rows += max(call.rows, 1)
         if len(self._trips) < FREE_TRIPS or self._waiting_rows >= self._max_rows:
@@ -46,6 +44,11 @@ class Courier:
         elif self._timer is None:
             self._timer = loop.call_later(LINGER_SECONDS, self._depart)
         return await answer
+
+    def _can_share(self, call: Call) -> bool:
+        """Completions end at different times, so each travels alone."""
+        small = call.rows < self._max_rows and call.size <= SHARED_TRIP_BYTES
+        return small and isinstance(call, TextCall | PredictCall) and not call.repeated
 
     def _depart(self) -> None:
         if self._timer is not None:
@@ -61,14 +64,16 @@ class Courier:
         answers = [answer for _, answer in aboard]
         trip.add_done_callback(lambda _: self._arrive(trip, answers))
 
-        def abandon_if_all_left(left: asyncio.Future[Any]) -> None:
+        def abandon_if_all_left(left: asyncio.Future[Reply]) -> None:
             if left.cancelled() and all(answer.done() for answer in answers):
                 trip.cancel()
 
         for answer in answers:
             answer.add_done_callback(abandon_if_all_left)
 
-    def _arrive(self, trip: asyncio.Task[list[Any]], answers: list[asyncio.Future[Any]]) -> None:
+    def _arrive(
+        self, trip: asyncio.Task[list[Reply]], answers: list[asyncio.Future[Reply]]
+    ) -> None:
         self._trips.discard(trip)
         error = None if trip.cancelled() else trip.exception()
         for index, answer in enumerate(answers):
@@ -82,8 +87,3 @@ class Courier:
                 answer.set_result(trip.result()[index])
         if len(self._trips) < FREE_TRIPS:
             self._depart()
-
-
-def _is_bulky(call: Call) -> bool:
-    tensors = call.inputs.values() if isinstance(call, PredictCall) else ()
-    return sum(len(tensor.data) for tensor in tensors) > SHARED_TRIP_BYTES

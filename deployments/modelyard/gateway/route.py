@@ -1,16 +1,28 @@
 """The way to one model: a bounded queue, a deadline, and retries when a replica dies."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+import logging
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from modelyard.config.schema import Limits, ModelConfig
-from modelyard.core.calls import Call, Completions, GenerateCall
-from modelyard.core.errors import DeadlineExceeded, InferenceFailed, ModelyardError, Overloaded
+from modelyard.core.calls import Call, Completions, GenerateCall, Reply
+from modelyard.core.errors import (
+    DeadlineExceeded,
+    InferenceFailed,
+    ModelyardError,
+    Overloaded,
+    error_kind,
+)
 from modelyard.gateway.backend import Backend, ReplicaLost
 from modelyard.gateway.courier import Courier
+from modelyard.gateway.stream_progress import StreamProgress
+from modelyard.telemetry import metrics
+
+logger = logging.getLogger(__name__)
 
 ATTEMPTS = 4
 # A request that kills replicas takes its neighbours with it. From this attempt on, the suspects
@@ -20,64 +32,118 @@ FIRST_LONE_ATTEMPT = 2
 RETRY_PAUSE_SECONDS = 0.5
 
 
+@dataclass
+class _Tally:
+    version: int | None = None
+
+
 class Route:
+    """Takes a function that makes the call, so that a refused argument counts as an error too."""
+
     def __init__(self, name: str, config: ModelConfig, limits: Limits, backend: Backend) -> None:
         self.name = name
         self.config = config
         self.open_requests = 0
+        self._open_bytes = 0
         self._limits = limits
         self._backend = backend
-        # Completions end at different times, so each travels alone.
-        shares_trips = config.batching and config.runtime.kind == "tensor"
-        self._courier = Courier(backend, config.batch_size if shares_trips else 1)
+        self._courier = Courier(backend, config.batch_size if config.batching else 1)
         self._lone_attempt = asyncio.Lock()
+        metrics.OPEN_REQUESTS.labels(name).set_function(lambda: self.open_requests)
 
-    async def call(self, call: Call) -> Any:
-        with self._queue_place():
+    async def call(self, operation: str, make_call: Callable[[], Call]) -> Any:
+        with self._counted(operation) as tally, self._queue_place(call := make_call()):
             async with self._before(self._deadline()):
-                answer = await self._send_until_answered(call)
-        if isinstance(answer, ModelyardError):
-            raise answer
-        return answer
+                answer, tally.version = await self._send_until_answered(call)
+            if isinstance(answer, ModelyardError):
+                raise answer
+            return answer
 
-    async def stream(self, call: GenerateCall) -> AsyncGenerator[Completions]:
+    async def stream(self, make_call: Callable[[], GenerateCall]) -> AsyncGenerator[Completions]:
         deadline = self._deadline()
-        with self._queue_place():
-            async with aclosing(self._backend.stream(call)) as parts:
+        with self._counted("generate") as tally, self._queue_place(call := make_call()):
+            async with aclosing(self._stream_until_finished(call)) as parts:
                 while True:
-                    try:
-                        async with self._before(deadline):
-                            part = await anext(parts)
-                    except StopAsyncIteration:
+                    async with self._before(deadline):
+                        part = await anext(parts, None)
+                    if part is None:
                         return
-                    except ReplicaLost:
-                        raise InferenceFailed(f"A replica of {self.name!r} died.") from None
+                    tally.version = part.version
                     yield part
 
-    async def _send_until_answered(self, call: Call) -> Any:
+    async def _send_until_answered(self, call: Call) -> Reply:
         for attempt in range(ATTEMPTS):
-            try:
-                async with self._lone_attempt if attempt >= FIRST_LONE_ATTEMPT else nullcontext():
-                    return await self._courier.send(call)
-            except ReplicaLost:
-                call = replace(call, repeated=True)
-                await asyncio.sleep(RETRY_PAUSE_SECONDS)
-        raise InferenceFailed(
+            async with self._attempt(attempt):
+                return await self._courier.send(replace(call, repeated=True) if attempt else call)
+        raise self._out_of_attempts()
+
+    async def _stream_until_finished(self, call: GenerateCall) -> AsyncGenerator[Completions]:
+        progress = StreamProgress(call)
+        for attempt in range(ATTEMPTS):
+            async with (
+                self._attempt(attempt),
+                aclosing(self._backend.stream(progress.remainder())) as parts,
+            ):
+                async for part in parts:
+                    if (delivered := progress.record(part)).pieces:
+                        yield delivered
+            if progress.finished:
+                return
+        raise self._out_of_attempts()
+
+    @asynccontextmanager
+    async def _attempt(self, number: int) -> AsyncIterator[None]:
+        """Ends quietly if the replica is lost, once it is time to try again."""
+        try:
+            async with self._lone_attempt if number >= FIRST_LONE_ATTEMPT else nullcontext():
+                yield
+        except ReplicaLost:
+            metrics.RETRIES.labels(self.name).inc()
+            await asyncio.sleep(RETRY_PAUSE_SECONDS)
+
+    def _out_of_attempts(self) -> InferenceFailed:
+        return InferenceFailed(
             f"A replica of {self.name!r} died each of the {ATTEMPTS} times it ran this request."
         )
 
     @contextmanager
-    def _queue_place(self) -> Iterator[None]:
-        if self.open_requests >= self._limits.max_queued_requests:
-            raise Overloaded(
-                f"Model {self.name!r} already has {self.open_requests} requests waiting "
-                "(limits.max_queued_requests). Try again shortly."
-            )
+    def _counted(self, operation: str) -> Iterator[_Tally]:
+        tally, started, failure = _Tally(), time.monotonic(), None
+        try:
+            yield tally
+        except Exception as error:
+            failure = error_kind(error)
+            # The kind alone: a message may quote the prompt. Overload would flood the log.
+            if not isinstance(error, Overloaded):
+                logger.warning("%s on %s failed: %s", operation, self.name, failure)
+            raise
+        finally:
+            labels = (self.name, "" if tally.version is None else str(tally.version))
+            metrics.REQUESTS.labels(*labels, operation).inc()
+            metrics.REQUEST_SECONDS.labels(*labels).observe(time.monotonic() - started)
+            if failure:
+                metrics.ERRORS.labels(*labels, operation, failure).inc()
+
+    @contextmanager
+    def _queue_place(self, call: Call) -> Iterator[None]:
+        limits, size = self._limits, call.size
+        if self.open_requests >= limits.max_queued_requests:
+            raise self._full(f"{self.open_requests} requests", "max_queued_requests")
+        if self.open_requests and self._open_bytes + size > limits.max_queued_bytes:
+            raise self._full(f"{self._open_bytes:,} bytes", "max_queued_bytes")
         self.open_requests += 1
+        self._open_bytes += size
         try:
             yield
         finally:
             self.open_requests -= 1
+            self._open_bytes -= size
+
+    def _full(self, waiting: str, setting: str) -> Overloaded:
+        return Overloaded(
+            f"Model {self.name!r} already has {waiting} waiting (limits.{setting}). "
+            "Try again shortly."
+        )
 
     def _deadline(self) -> float:
         return asyncio.get_running_loop().time() + self._limits.deadline_seconds
@@ -90,5 +156,5 @@ class Route:
         except TimeoutError:
             raise DeadlineExceeded(
                 f"Model {self.name!r} did not answer within {self._limits.deadline_seconds:g} s "
-                "(limits.deadline_seconds)."
+                "(limits.deadline_seconds). /v1/status shows its state."
             ) from None

@@ -22,6 +22,10 @@ logger = logging.getLogger(__name__)
 
 FIRST_RETRY_SECONDS = 5.0
 LAST_RETRY_SECONDS = 60.0
+UNUSED_GPU = (
+    "It was given a GPU but runs on the CPU, because {framework} cannot use one here. "
+    "Install the `cuda` extra and NVIDIA's driver, or set `gpus: 0`."
+)
 
 Model = TypeVar("Model")
 
@@ -67,8 +71,8 @@ class ModelHost(Generic[Model]):
         report(self.status)
 
     @property
-    def runtimes(self) -> list[Any]:
-        return [loaded.runtime for loaded in self._serving.values()]
+    def models(self) -> list[Model]:
+        return [loaded.model for loaded in self._serving.values()]
 
     @contextmanager
     def lease(self, choice: VersionChoice) -> Iterator[Model]:
@@ -197,12 +201,17 @@ class ModelHost(Generic[Model]):
 
     def _publish(self, error: str | None) -> None:
         failed = {number: failure.message for number, failure in self._failures.items()}
+        device = next((loaded.runtime.device for loaded in self._serving.values()), None)
         error = error or (failed[max(failed)] if failed else None)
+        if not error and self._gpu and device and not device.startswith("gpu"):
+            error = UNUSED_GPU.format(framework=self._config.runtime.framework)
+            if error != self.status.error:
+                logger.warning("%s: %s", self._name, error)
         self._set_status(
             HostStatus(
                 state="ready" if self._serving else "failed",
                 error=error or (None if self._serving else "Its files are still changing."),
-                device=next((runtime.device for runtime in self.runtimes), None),
+                device=device,
                 versions=sorted(self._serving),
                 failed_versions=failed,
             )

@@ -6,14 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from modelyard.batching.inputs import conform, default_signature, find_signature, refusal
+from modelyard.batching.inputs import conform, find_signature, refusal
 from modelyard.batching.runner import BatchRunner, Work
 from modelyard.config.schema import ModelConfig
 from modelyard.core.calls import (
     Call,
     Classifications,
     ClassifyCall,
-    Description,
     Embeddings,
     PredictCall,
     Prediction,
@@ -38,22 +37,21 @@ class TensorModel:
         self._name = name
         self._version = version
         self._runtime = runtime
-        self._runner = BatchRunner(runtime, config.batch_size, config.batching)
+        self.runner = BatchRunner(runtime, config.batch_size, config.batching)
 
-    def describe(self, served_versions: list[int]) -> Description:
-        signatures = dict(self._runtime.signatures)
-        return Description(
-            self._version, served_versions, signatures, default_signature(signatures)
-        )
+    @property
+    def text_tasks(self) -> list[str]:
+        return [self._runtime.text.task] if self._runtime.text else []
+
+    @property
+    def uses(self) -> str:
+        text = self._runtime.text
+        return f"It can {text.task} text, and predict." if text else "It can only predict."
 
     def plan(self, call: Call) -> Plan:
         """Check a call without running it. Any thread may do so."""
-        if isinstance(call, PredictCall):
-            plan = self._plan_predict(call)
-        elif isinstance(call, TextCall):
-            plan = self._plan_text(call)
-        else:
-            raise InvalidRequest(f"Model {self._name!r} is not a language model. {self._uses()}")
+        assert isinstance(call, PredictCall | TextCall)
+        plan = self._plan_text(call) if isinstance(call, TextCall) else self._plan_predict(call)
         if call.repeated and plan.work.signature.stateful:
             raise InferenceFailed(
                 f"A replica of {self._name!r} died with this request. The model is stateful, and "
@@ -77,15 +75,15 @@ class TensorModel:
             wanted = {name: outputs[name] for name in call.outputs or known}
             return Prediction(pack_all(wanted), signature.name, self._version)
 
-        return Plan(self._runner, Work(signature, inputs), finish)
+        return Plan(self.runner, Work(signature, inputs), finish)
 
     def _plan_text(self, call: TextCall) -> Plan:
         task, text = "classify" if isinstance(call, ClassifyCall) else "embed", self._runtime.text
         if text is None or text.task != task:
-            raise InvalidRequest(f"Model {self._name!r} does not {task} text. {self._uses()}")
+            raise InvalidRequest(f"Model {self._name!r} does not {task} text. {self.uses}")
         inputs, tokens = text.encode(call.texts, call.truncate)
         work = Work(self._runtime.signatures[text.signature], inputs)
-        return Plan(self._runner, work, partial(self._finish_text, call, text, tokens))
+        return Plan(self.runner, work, partial(self._finish_text, call, text, tokens))
 
     def _finish_text(
         self, call: TextCall, text: TextInterface, tokens: int, outputs: Tensors
@@ -99,10 +97,6 @@ class TensorModel:
         if isinstance(call, ClassifyCall):
             return _best_labels(rows, text.labels, call.top_k)
         return Embeddings(PackedTensor.pack(rows), tokens, self._version)
-
-    def _uses(self) -> str:
-        text = self._runtime.text
-        return f"It can {text.task} text, and predict." if text else "It can only predict."
 
 
 def _best_labels(scores: Tensor, labels: tuple[str, ...], top_k: int) -> Classifications:

@@ -2,21 +2,25 @@
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
 
 from modelyard.core.errors import excerpt
 from modelyard.gateway.gateway import Gateway
+from modelyard.protocols.key_gate import HEALTH_PROBES, KeyGate
 from modelyard.protocols.native import operations
 from modelyard.protocols.native import routes as native
 from modelyard.protocols.open_inference import routes as open_inference
 from modelyard.protocols.openai import routes as openai
+from modelyard.protocols.openapi import openapi_document
 from modelyard.protocols.tf_serving import routes as tf_serving
 from modelyard.protocols.wire.endpoint import endpoint
 from modelyard.protocols.wire.json_text import json_response
+from modelyard.protocols.wire.keys import ApiKeys
 
 
-def build_http_app(gateway: Gateway) -> Starlette:
+def build_http_app(gateway: Gateway, keys: ApiKeys) -> Starlette:
     routes = [
         *openai.ROUTES,
         *native.ROUTES,
@@ -24,8 +28,12 @@ def build_http_app(gateway: Gateway) -> Starlette:
         endpoint("POST", "/v1/models/{rest:path}", tf_serving.post_model),
         endpoint("GET", "/v1/models/{rest:path}", get_model),
         *open_inference.ROUTES,
+        endpoint("GET", "/openapi.json", get_openapi),
     ]
-    app = Starlette(routes=routes, exception_handlers={HTTPException: _no_such_route})
+    gate = Middleware(KeyGate, keys, HEALTH_PROBES)
+    app = Starlette(
+        routes=routes, middleware=[gate], exception_handlers={HTTPException: _no_such_route}
+    )
     app.state.gateway = gateway
     return app
 
@@ -36,6 +44,10 @@ async def get_model(gateway: Gateway, request: Request) -> Response:
     content = await tf_serving.describe_model(gateway, target)
     shared = target.version is None and not target.ending
     return json_response(content | openai.model_card(target.model) if shared else content)
+
+
+async def get_openapi(gateway: Gateway, request: Request) -> Response:
+    return json_response(openapi_document(gateway.config))
 
 
 async def _no_such_route(request: Request, error: Exception) -> Response:

@@ -15,6 +15,12 @@ class RuntimeEntry:
     framework: Literal["tensorflow", "litert", "jax", "mxnet"]
     default_batch_size: int
 
+    def might(self, operation: str) -> bool:
+        """Whether any model of this type could. Only loading shows whether a given one can."""
+        if operation in ("generate", "score"):
+            return self.kind == "language" or self.framework == "litert"
+        return self.kind == "tensor"
+
     def load(self, path: Path, options: LoadOptions) -> Any:
         """A `TensorRuntime` or a `LanguageRuntime`, as `kind` says."""
         return importlib.import_module(f"modelyard.runtimes.{self.module}").load(path, options)

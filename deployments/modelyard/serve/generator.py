@@ -1,28 +1,22 @@
-"""The replica of a language model. Its engine runs on a thread of its own."""
+"""A replica's language side. The engine runs on a thread of its own."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from ray import serve
 
-from modelyard.config.schema import Limits, ModelConfig
-from modelyard.core.calls import (
-    Call,
-    Completions,
-    DescribeCall,
-    Description,
-    GenerateCall,
-    ScoreCall,
-)
+from modelyard.core.calls import Completions, GenerateCall, ScoreCall
 from modelyard.core.contracts import LanguageRuntime
-from modelyard.core.errors import InvalidRequest, ModelyardError
+from modelyard.core.errors import ModelyardError
 from modelyard.core.generation import Piece
+from modelyard.hosting.loaded_model import LoadedModel
 from modelyard.serve.inbox import Inbox
-from modelyard.serve.replica import Replica, as_client_error
+from modelyard.serve.logs import as_client_error
+from modelyard.telemetry.completion_meter import CompletionMeter
 
 # Each part of a stream costs three processes some time. A lone stream sends every token as it
 # comes; many streams together send about this many parts, with several tokens in each.
@@ -32,56 +26,34 @@ LONGEST_GATHER_SECONDS = 0.25
 Runtime = LanguageRuntime[Any, Any]
 
 
-class LanguageModel(NamedTuple):
-    version: int
-    runtime: Runtime
-
-
-class Generator(Replica[LanguageModel]):
-    async def __init__(self, name: str, config: ModelConfig, limits: Limits) -> None:  # type: ignore[misc]
+class Generator:
+    def __init__(self, batch_size: int) -> None:
+        self._batch_size = batch_size
         batched_methods: list[Any] = [self._submit_batched, self._score_batched]
         for method in batched_methods:
-            method.set_max_batch_size(config.batch_size)
-        await self.start(name, config, limits)
+            method.set_max_batch_size(batch_size)
 
-    def wrap(self, version: int, runtime: Any) -> LanguageModel:
-        return LanguageModel(version, runtime)
+    async def complete(self, model: LoadedModel, call: GenerateCall) -> Completions:
+        async with aclosing(self._generate(model, call, streamed=False)) as parts:
+            pieces = [piece async for part in parts for piece in part]
+        return Completions(_joined_by_index(pieces), model.version)
 
-    def check_health(self) -> None:
-        for runtime in self.host.runtimes:
-            runtime.check_health()
-
-    async def answer_one(self, call: Call) -> object:
-        with self.host.lease(call.version) as (version, runtime):
-            if isinstance(call, DescribeCall):
-                return Description(version, self.host.status.versions)
-            if isinstance(call, ScoreCall):
-                return await self._score(runtime, call)
-            if not isinstance(call, GenerateCall):
-                raise InvalidRequest(
-                    f"Model {self.name!r} is a language model. It can complete and score text."
-                )
-            async with aclosing(self._generate(runtime, call, streamed=False)) as parts:
-                pieces = [piece async for part in parts for piece in part]
-            return Completions(_joined_by_index(pieces), version)
-
-    async def stream(self, call: GenerateCall) -> AsyncGenerator[Completions | ModelyardError]:
-        try:
-            with self.host.lease(call.version) as (version, runtime):
-                async with aclosing(self._generate(runtime, call, streamed=True)) as parts:
-                    async for part in parts:
-                        yield Completions(_joined_by_index(part), version)
-        except Exception as error:
-            yield as_client_error(error)
+    async def stream(self, model: LoadedModel, call: GenerateCall) -> AsyncGenerator[Completions]:
+        async with aclosing(self._generate(model, call, streamed=True)) as parts:
+            async for part in parts:
+                yield Completions(_joined_by_index(part), model.version)
 
     async def _generate(
-        self, runtime: Runtime, call: GenerateCall, streamed: bool
+        self, model: LoadedModel, call: GenerateCall, streamed: bool
     ) -> AsyncGenerator[list[Piece]]:
-        inbox = Inbox()
+        runtime, inbox = model.language, Inbox()
+        metered = partial(CompletionMeter, model.metric_labels, lambda: runtime.load_factor()[0])
 
         def prepare() -> list[Any]:
-            requests = enumerate(call.requests)
-            return [runtime.prepare(request, partial(inbox.deliver, i)) for i, request in requests]
+            return [
+                runtime.prepare(request, metered(partial(inbox.deliver, index)))
+                for index, request in enumerate(call.requests)
+            ]
 
         jobs = dict(enumerate(await asyncio.to_thread(prepare)))
         try:
@@ -106,14 +78,13 @@ class Generator(Replica[LanguageModel]):
             runtime.submit(jobs)
         return [None] * len(items)
 
-    async def _score(self, runtime: Runtime, call: ScoreCall) -> list[float]:
+    async def score(self, model: LoadedModel, call: ScoreCall) -> list[float]:
+        runtime = model.language
         pairs = await asyncio.to_thread(runtime.prepare_pairs, call.inputs, call.targets)
         scores: list[float] = []
         # A batch at a time, so that a large request lets others in and can be cancelled.
-        for start in range(0, len(pairs), self.config.batch_size):
-            part = await self._score_batched(
-                (runtime, pairs[start : start + self.config.batch_size])
-            )
+        for start in range(0, len(pairs), self._batch_size):
+            part = await self._score_batched((runtime, pairs[start : start + self._batch_size]))
             if isinstance(part, ModelyardError):
                 raise part
             scores += part

@@ -8,19 +8,24 @@ from ray.serve.grpc_util import RayServegRPCContext
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.grpc_services import RPCS
 from modelyard.protocols.wire.endpoint import for_client
+from modelyard.protocols.wire.keys import ApiKeys
 from modelyard.protocols.wire.rpc import Rpc, grpc_code
 
+_HEALTH_PROBES = ("ServerLive", "ServerReady")
 # Details travel in a trailer of at most 8 KiB, percent-encoded.
 _MAX_DETAIL_BYTES = 2000
 
 
 class GrpcIngress:
     _gateway: Gateway
+    _keys: ApiKeys
 
 
 def _method(rpc: Rpc) -> Callable[..., Awaitable[Any]]:
     async def method(self: GrpcIngress, message: bytes, grpc_context: RayServegRPCContext) -> Any:
         try:
+            if rpc.name not in _HEALTH_PROBES:
+                self._keys.check(dict(grpc_context.invocation_metadata()))
             return await rpc.answer(self._gateway, message)
         except Exception as error:
             failure = for_client(error)

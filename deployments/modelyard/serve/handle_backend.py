@@ -8,7 +8,7 @@ from ray.exceptions import ObjectLostError, RayActorError
 from ray.serve.exceptions import DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
-from modelyard.core.calls import Call, Completions, GenerateCall
+from modelyard.core.calls import Call, Completions, GenerateCall, Reply
 from modelyard.core.errors import ModelUnavailable, ModelyardError
 from modelyard.gateway.backend import ReplicaLost
 
@@ -20,7 +20,7 @@ class HandleBackend:
         self._answer: Any = handle.options(method_name="answer", _by_reference=True)
         self._stream: Any = handle.options(method_name="stream", stream=True, _by_reference=True)
 
-    async def answer(self, calls: Sequence[Call]) -> list[Any]:
+    async def answer(self, calls: Sequence[Call]) -> list[Reply]:
         with self._translated_errors():
             response = self._answer.remote(calls)
             try:

@@ -1,8 +1,9 @@
 """The one deployment that clients reach: HTTP routes, and the methods of the Python handle."""
 
-import asyncio
+import logging
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from ray import serve
@@ -10,33 +11,40 @@ from ray.serve.handle import DeploymentHandle
 from starlette.types import ASGIApp
 
 from modelyard.config.decoding import DecodingOptions
+from modelyard.config.exposure import exposure_warning
 from modelyard.config.mistakes import parse_request
 from modelyard.config.schema import ClusterConfig
-from modelyard.core.calls import LabelScore, PredictCall, VersionChoice
-from modelyard.core.errors import InvalidRequest, excerpt
+from modelyard.core.calls import LabelScore, VersionChoice
 from modelyard.core.generation import Piece
 from modelyard.core.tensors import Tensor, Tensors
-from modelyard.gateway.arguments import as_tensors
+from modelyard.gateway.arguments import as_predict_call
+from modelyard.gateway.backend import Observer
 from modelyard.gateway.gateway import Gateway
+from modelyard.gateway.pipelines import run_pipeline
 from modelyard.protocols.http_app import build_http_app
+from modelyard.protocols.wire.keys import ApiKeys
 from modelyard.serve.grpc_ingress import GrpcIngress
 from modelyard.serve.handle_backend import HandleBackend
 from modelyard.serve.logs import log_through_serve
-from modelyard.serve.status_board import read_status
+from modelyard.serve.metrics_board import MetricsBoard
+from modelyard.serve.status_board import StatusBoard
+
+logger = logging.getLogger(__name__)
 
 
 class Ingress(GrpcIngress):
     def __init__(self, config: ClusterConfig, handles: Mapping[str, DeploymentHandle[Any]]):
         log_through_serve()
-        application = serve.get_replica_context().app_name
-        self._gateway = Gateway(
-            config,
-            {name: HandleBackend(name, handle) for name, handle in handles.items()},
-            lambda: asyncio.to_thread(read_status, application, config),
-        )
+        backends = {name: HandleBackend(name, handle) for name, handle in handles.items()}
+        observer = Observer(partial(StatusBoard().read, config), MetricsBoard().read)
+        self._gateway = Gateway(config, backends, observer)
+        self._keys = ApiKeys.from_environment()
+        controller: Any = serve.context._get_global_client()
+        if warning := exposure_warning(controller.get_serve_details(), self._keys.required):
+            logger.warning(warning)
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
-        return build_http_app(self._gateway)
+        return build_http_app(self._gateway, self._keys)
 
     async def embed(self, model: str, texts: Sequence[str], truncate: bool = False) -> Tensor:
         return (await self._gateway.embed(model, texts, truncate)).vectors.unpack().copy()
@@ -58,12 +66,7 @@ class Ingress(GrpcIngress):
         signature: str | None = None,
         version: VersionChoice = None,
     ) -> Tensors:
-        for field, value, kinds in (("signature", signature, str), ("version", version, int | str)):
-            if value is not None and not isinstance(value, kinds):
-                raise InvalidRequest(f"{field}: should name one, got {excerpt(value)}")
-        if isinstance(version, str) and version.isdecimal():
-            version = int(version)
-        call = PredictCall(as_tensors(inputs), signature, version=version)
+        call = as_predict_call(inputs, signature, version)
         outputs = (await self._gateway.predict(model, call)).outputs
         return {name: tensor.unpack().copy() for name, tensor in outputs.items()}
 
@@ -83,3 +86,6 @@ class Ingress(GrpcIngress):
 
     async def score(self, model: str, inputs: Sequence[str], targets: Sequence[str]) -> list[float]:
         return await self._gateway.score(model, inputs, targets)
+
+    async def pipeline(self, name: str, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        return (await run_pipeline(self._gateway, name, inputs)).outputs

@@ -4,9 +4,8 @@ import importlib.metadata
 from collections.abc import Mapping
 from typing import Any
 
-from modelyard.config.schema import ClusterConfig, ModelConfig
+from modelyard.config.schema import ClusterConfig, ModelConfig, Scaled
 
-INGRESS_MAX_REPLICAS = 4
 # An update starts each replica's replacement before it stops the replica.
 _SURGE = 2
 # A package whose presence means that the framework was installed with CUDA.
@@ -14,12 +13,8 @@ _CUDA_PACKAGES = {
     "jax": ("jax-cuda12-plugin", "jax-cuda13-plugin"),
     "tensorflow": ("nvidia-cudnn-cu12",),
 }
-_COMMON = {
-    "max_surge_percent": 100,
-    # A line for each request costs as much as a small model's answer.
-    "logging_config": {"enable_access_log": False},
-}
-_PACE = {"upscale_delay_s": 10, "look_back_period_s": 15, "downscale_delay_s": 300}
+# Ray gives this resource to the head node alone.
+_ON_HEAD = {"node:__internal_head__": 0.001}
 
 
 def model_options(
@@ -29,35 +24,41 @@ def model_options(
     # A language model's call is one request in a slot. A tensor model's is up to a whole batch.
     target = model.batch_size * 1.25 if model.runtime.kind == "language" else 8
     return {
-        **_COMMON,
+        **_common_options(model, target, cluster),
         "ray_actor_options": {
             "num_cpus": _default_cpus(cluster, resources) if model.cpus is None else model.cpus,
             "num_gpus": _gpus(model, cluster, resources),
         },
         "max_ongoing_requests": max(2 * model.batch_size, 16),
-        "graceful_shutdown_timeout_s": cluster.limits.deadline_seconds,
-        "autoscaling_config": {
-            **_PACE,
-            "min_replicas": model.min_replicas,
-            "max_replicas": model.most_replicas,
-            "target_ongoing_requests": target,
-        },
+        "logging_config": {"enable_access_log": False},
     }
 
 
-def ingress_options(cluster: ClusterConfig, resources: Mapping[str, float]) -> dict[str, Any]:
-    # Room for every model's full queue, so that one model's overload never blocks another.
-    capacity = cluster.limits.max_queued_requests * (len(cluster.models) + 1)
+def ingress_options(cluster: ClusterConfig) -> dict[str, Any]:
+    ingress = cluster.ingress
+    # Serve does not retry a request whose ingress dies, so by default none is on a worker.
+    resources = _ON_HEAD if ingress.placement == "head" else {}
     return {
-        **_COMMON,
-        "ray_actor_options": {"num_cpus": _default_cpus(cluster, resources)},
-        "max_ongoing_requests": capacity,
+        **_common_options(ingress, 256, cluster),
+        "ray_actor_options": {"num_cpus": ingress.cpus or 0, "resources": resources},
+        # Room for every model's full queue, so that one model's overload never blocks another.
+        "max_ongoing_requests": cluster.limits.max_queued_requests * len(cluster.models) + 1024,
+        "logging_config": {"enable_access_log": ingress.access_log},
+    }
+
+
+def _common_options(scaled: Scaled, target: float, cluster: ClusterConfig) -> dict[str, Any]:
+    return {
+        "max_surge_percent": 100,
         "graceful_shutdown_timeout_s": cluster.limits.deadline_seconds,
+        "health_check_period_s": 5,
         "autoscaling_config": {
-            **_PACE,
-            "min_replicas": 1,
-            "max_replicas": INGRESS_MAX_REPLICAS,
-            "target_ongoing_requests": 256,
+            "min_replicas": scaled.min_replicas,
+            "max_replicas": scaled.most_replicas,
+            "target_ongoing_requests": target,
+            "look_back_period_s": 15,
+            "upscale_delay_s": 10,
+            "downscale_delay_s": scaled.idle_seconds,
         },
     }
 
@@ -65,8 +66,8 @@ def ingress_options(cluster: ClusterConfig, resources: Mapping[str, float]) -> d
 def _default_cpus(cluster: ClusterConfig, resources: Mapping[str, float]) -> float:
     """A share small enough that no deployment's growth can leave another unschedulable."""
     models = cluster.models.values()
-    claimed = sum(m.cpus * m.most_replicas for m in models if m.cpus is not None)
-    replicas = INGRESS_MAX_REPLICAS + sum(m.most_replicas for m in models if m.cpus is None)
+    claimed = sum(one.cpus * one.most_replicas for one in (*models, cluster.ingress) if one.cpus)
+    replicas = sum(model.most_replicas for model in models if model.cpus is None)
     return _share(resources.get("CPU", 0) - claimed, replicas)
 
 

@@ -1,22 +1,22 @@
-"""The replica of a tensor model: an encoder, a classifier, or any graph."""
+"""A replica's tensor side: encoders, classifiers and any graph, batched onto one thread."""
 
 import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
 
 from ray import serve
 
 from modelyard.batching.rows import RowsDoNotLineUp
-from modelyard.batching.runner import BatchRunner, Outcome, Work
-from modelyard.config.schema import Limits, ModelConfig
-from modelyard.core.calls import Call, DescribeCall, GenerateCall, TextCall
+from modelyard.batching.runner import Outcome, Work
+from modelyard.core.calls import Call, Embeddings, TextCall
 from modelyard.core.errors import ModelUnavailable, ModelyardError
 from modelyard.core.tensors import Tensors
-from modelyard.hosting.tensor_model import Plan, TensorModel
-from modelyard.serve.replica import Replica
+from modelyard.hosting.loaded_model import LoadedModel
+from modelyard.telemetry import metrics
 
 # A large request goes to the back of the queue after this many batches. Others then get their
 # turn, and it can be cancelled.
@@ -27,16 +27,19 @@ INLINE_CHARACTERS = 4096
 Result = TypeVar("Result")
 
 
-class Predictor(Replica[TensorModel]):
-    async def __init__(self, name: str, config: ModelConfig, limits: Limits) -> None:  # type: ignore[misc]
-        self._model_thread = ThreadPoolExecutor(1, thread_name_prefix="model")
-        self._running_since: float | None = None
-        self._hung_after_seconds = limits.deadline_seconds
-        self._run_batched.set_max_batch_size(config.batch_size)  # type: ignore[attr-defined]
-        await self.start(name, config, limits)
+class _Queued(NamedTuple):
+    model: LoadedModel
+    work: Work
+    since: float
 
-    def wrap(self, version: int, runtime: Any) -> TensorModel:
-        return TensorModel(self.name, version, self.config, runtime)
+
+class Predictor:
+    def __init__(self, batch_size: int, hung_after_seconds: float) -> None:
+        self._batch_size = batch_size
+        self._hung_after_seconds = hung_after_seconds
+        self._running_since: float | None = None
+        self._model_thread = ThreadPoolExecutor(1, thread_name_prefix="model")
+        self._run_batched.set_max_batch_size(batch_size)  # type: ignore[attr-defined]
 
     def check_health(self) -> None:
         """No one still waits for a batch that has outlasted the deadline."""
@@ -44,53 +47,54 @@ class Predictor(Replica[TensorModel]):
         if since is not None and time.monotonic() - since > self._hung_after_seconds:
             raise ModelUnavailable(f"A batch has run for over {self._hung_after_seconds:g} s.")
 
-    async def answer_one(self, call: Call) -> object:
-        with self.host.lease(call.version) as model:
-            if isinstance(call, DescribeCall):
-                return model.describe(self.host.status.versions)
-            if self._is_small(call):
-                plan = model.plan(call)
-                return plan.finish(await self._run(plan.runner, plan.work))
-            plan = await asyncio.to_thread(model.plan, call)
-            return await asyncio.to_thread(plan.finish, await self._run_in_turns(plan))
-
-    async def stream(self, call: GenerateCall) -> Any:
-        """Only ever yields the reason why a tensor model cannot generate."""
-        yield (await self.answer([call]))[0]
+    async def answer(self, model: LoadedModel, call: Call) -> object:
+        if self._is_small(call):
+            plan = model.tensor.plan(call)
+            answer = plan.finish(await self._run(model, plan.work))
+        else:
+            plan = await asyncio.to_thread(model.tensor.plan, call)
+            outputs = await self._run_in_turns(model, plan.work)
+            answer = await asyncio.to_thread(plan.finish, outputs)
+        if isinstance(answer, Embeddings):
+            metrics.TOKENS.labels(*model.metric_labels, "prompt").inc(answer.tokens)
+        return answer
 
     def _is_small(self, call: Call) -> bool:
-        texts = call.texts if isinstance(call, TextCall) else ()
-        return call.rows <= self.config.batch_size and sum(map(len, texts)) < INLINE_CHARACTERS
+        short = not isinstance(call, TextCall) or call.size < INLINE_CHARACTERS
+        return short and call.rows <= self._batch_size
 
-    async def _run_in_turns(self, plan: Plan) -> Tensors:
-        runner, work = plan.runner, plan.work
-        turn = BATCHES_PER_TURN * (work.signature.fixed_batch or runner.max_batch_size)
-        if work.rows > turn and (layout := await self._on_model(runner.output_layout, work)):
+    async def _run_in_turns(self, model: LoadedModel, work: Work) -> Tensors:
+        turn = BATCHES_PER_TURN * (work.signature.fixed_batch or self._batch_size)
+        find_layout = model.tensor.runner.output_layout
+        if work.rows > turn and (layout := await self._on_model(find_layout, work)):
             parts = [work.cut(start, start + turn) for start in range(0, work.rows, turn)]
-            outputs = [await self._run(runner, part) for part in parts]
-            try:
+            outputs = [await self._run(model, part) for part in parts]
+            with suppress(RowsDoNotLineUp):
                 if [layout.count(output) for output in outputs] == [part.rows for part in parts]:
                     return layout.join(outputs)
-            except RowsDoNotLineUp:
-                pass
-        return await self._run(runner, work)
+        return await self._run(model, work)
 
-    async def _run(self, runner: BatchRunner, work: Work) -> Tensors:
-        outcome: Outcome = await self._run_batched((runner, work))
+    async def _run(self, model: LoadedModel, work: Work) -> Tensors:
+        outcome: Outcome = await self._run_batched(_Queued(model, work, time.monotonic()))
         if isinstance(outcome, ModelyardError):
             raise outcome
         return outcome
 
     # No waiting for company: a batch is whatever arrived while the last one ran.
     @serve.batch(batch_wait_timeout_s=0)
-    async def _run_batched(self, items: list[tuple[BatchRunner, Work]]) -> list[Outcome]:
-        by_version: dict[BatchRunner, list[Work]] = defaultdict(list)
-        for runner, work in items:
-            by_version[runner].append(work)
+    async def _run_batched(self, items: list[_Queued]) -> list[Outcome]:
+        by_version: dict[LoadedModel, list[Work]] = defaultdict(list)
+        for model, work, since in items:
+            metrics.QUEUE_SECONDS.labels(*model.metric_labels).observe(time.monotonic() - since)
+            by_version[model].append(work)
         outcomes: dict[Work, Outcome] = {}
-        for runner, works in by_version.items():
-            outcomes.update(zip(works, await self._on_model(runner.run, works), strict=True))
-        return [outcomes[work] for _, work in items]
+        for model, works in by_version.items():
+            rows = sum(work.rows or 1 for work in works)
+            metrics.BATCH_SIZE.labels(*model.metric_labels).observe(rows)
+            with metrics.COMPUTE_SECONDS.labels(*model.metric_labels).time():
+                results = await self._on_model(model.tensor.runner.run, works)
+            outcomes.update(zip(works, results, strict=True))
+        return [outcomes[item.work] for item in items]
 
     async def _on_model(self, function: Callable[[Any], Result], argument: object) -> Result:
         def timed() -> Result:

@@ -1,57 +1,48 @@
-"""Replicas' status, kept in Ray's key-value store.
+"""Each model's status, from its replicas' notes and, where it has none, from Serve."""
 
-Reading it asks no replica anything, so it wakes no sleeping model, waits for no busy one, and
-shows one that is still in its constructor.
-"""
-
+import logging
 import os
-import pickle
 
 import ray
 from ray import serve
-from ray.experimental import internal_kv
 from ray.serve.schema import DeploymentStatusOverview
 
 from modelyard.config.schema import ClusterConfig, ModelConfig
 from modelyard.core.status import HostStatus, ModelStatus, ReplicaStatus
+from modelyard.serve.board import Board
 
-_NAMESPACE = b"modelyard"
-
-
-def post_status(model: str, status: HostStatus) -> None:
-    """Called within a replica. The entry counts for as long as its actor lives."""
-    actor = ray.get_runtime_context().get_actor_name()
-    entry = ReplicaStatus(ray.util.get_node_ip_address(), os.getpid(), status)
-    key = f"{serve.get_replica_context().app_name}\n{model}\n{actor}"
-    internal_kv._internal_kv_put(key, pickle.dumps(entry), namespace=_NAMESPACE)
+logger = logging.getLogger(__name__)
 
 
-def read_status(application: str, config: ClusterConfig) -> dict[str, ModelStatus]:
-    """Blocks on Ray's control plane."""
-    replicas: dict[str, list[ReplicaStatus]] = {name: [] for name in config.models}
-    # Keys before actors: an actor that starts in between must not be taken for dead.
-    keys = internal_kv._internal_kv_list(f"{application}\n", namespace=_NAMESPACE)
-    alive = set(ray.util.list_named_actors())
-    for key in sorted(keys):
-        _, model, actor = key.decode().split("\n")
-        if actor not in alive:
-            internal_kv._internal_kv_del(key, namespace=_NAMESPACE)
-        elif model in replicas and (
-            entry := internal_kv._internal_kv_get(key, namespace=_NAMESPACE)
-        ):
-            replicas[model].append(pickle.loads(entry))
-    deployments = {} if all(replicas.values()) else _deployments(application)
-    return {
-        name: _of_replicas(model, replicas[name])
-        if replicas[name]
-        else _without_replicas(model, deployments.get(name))
-        for name, model in config.models.items()
-    }
+class StatusBoard:
+    def __init__(self) -> None:
+        self._board = Board[ReplicaStatus]("status")
+        self._application = serve.get_replica_context().app_name
 
+    def post(self, status: HostStatus) -> None:
+        try:
+            self._board.post(ReplicaStatus(ray.util.get_node_ip_address(), os.getpid(), status))
+        except Exception:
+            logger.exception("The status could not be posted.")
 
-def _deployments(application: str) -> dict[str, DeploymentStatusOverview]:
-    overview = serve.status().applications.get(application)
-    return dict(overview.deployments) if overview else {}
+    def read(self, config: ClusterConfig) -> dict[str, ModelStatus]:
+        replicas: dict[str, list[ReplicaStatus]] = {name: [] for name in config.models}
+        for model, _, note in self._board.read():
+            replicas.get(model, []).append(note)
+        deployments = {} if all(replicas.values()) else self._deployments()
+        return {
+            name: _of_replicas(model, replicas[name])
+            if replicas[name]
+            else _without_replicas(model, deployments.get(name))
+            for name, model in config.models.items()
+        }
+
+    def _deployments(self) -> dict[str, DeploymentStatusOverview]:
+        try:
+            overview = serve.status().applications.get(self._application)
+        except Exception:  # The controller is restarting.
+            return {}
+        return dict(overview.deployments) if overview else {}
 
 
 def _of_replicas(model: ModelConfig, replicas: list[ReplicaStatus]) -> ModelStatus:
@@ -65,6 +56,23 @@ def _without_replicas(
 ) -> ModelStatus:
     if deployment is not None and deployment.status == "DEPLOY_FAILED":
         return ModelStatus(model.type, "failed", deployment.message.partition("\n")[0], [])
-    if model.min_replicas or (deployment is not None and deployment.replica_states):
-        return ModelStatus(model.type, "starting", None, [])
-    return ModelStatus(model.type, "sleeping", None, [])
+    wanted = model.min_replicas or (deployment is not None and deployment.replica_states)
+    shortage = _shortage(model)
+    if not wanted:
+        return ModelStatus(model.type, "sleeping", shortage, [])
+    return ModelStatus(model.type, "unschedulable" if shortage else "starting", shortage, [])
+
+
+def _shortage(model: ModelConfig) -> str | None:
+    """Why no node of today's cluster could ever hold a replica."""
+    if not (model.cpus or model.gpus):
+        return None
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    cpus, gpus = model.cpus or 0, model.gpus or 0
+    if any(node.get("CPU", 0) >= cpus and node.get("GPU", 0) >= gpus for node in nodes):
+        return None
+    most = {kind: max(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU")}
+    return (
+        f"No node has the {cpus:g} CPUs and {gpus:g} GPUs that a replica asks for; the most on one "
+        f"are {most['CPU']:g} and {most['GPU']:g}. Lower `cpus` or `gpus`, or add such a node."
+    )

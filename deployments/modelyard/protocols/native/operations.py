@@ -1,5 +1,6 @@
-"""Health, readiness and status. None of them wakes a sleeping model."""
+"""Health, readiness, status and metrics. None of them wakes a sleeping model."""
 
+import asyncio
 from dataclasses import asdict
 
 from starlette.requests import Request
@@ -19,13 +20,18 @@ async def readiness(gateway: Gateway, request: Request) -> Response:
     unready = await gateway.unready_models()
     if not unready:
         return json_response({"status": "ready"})
-    models = {name: model.error or model.state for name, model in unready.items()}
+    models = {name: model.state for name, model in unready.items()}  # No errors: it needs no key.
     return json_response({"error": f"Not ready: {', '.join(models)}.", "models": models}, 503)
 
 
 async def status(gateway: Gateway, request: Request) -> Response:
     models = await gateway.status()
     return json_response({"models": {name: _to_json(model) for name, model in models.items()}})
+
+
+async def metrics(gateway: Gateway, request: Request) -> Response:
+    page = await asyncio.to_thread((await gateway.metrics()).text)
+    return Response(page, media_type="text/plain; version=0.0.4")
 
 
 def _to_json(model: ModelStatus) -> dict[str, object]:
@@ -45,4 +51,5 @@ ROUTES = [
     endpoint("GET", "/healthz", health),
     endpoint("GET", "/readyz", readiness),
     endpoint("GET", "/v1/status", status),
+    endpoint("GET", "/metrics", metrics),
 ]

@@ -1,4 +1,4 @@
-"""Similarity, classification and scoring."""
+"""Similarity, classification, scoring and pipelines."""
 
 from pydantic import Field, SkipValidation
 from starlette.requests import Request
@@ -7,9 +7,11 @@ from starlette.responses import Response
 from modelyard.config.decoding import RequestFields
 from modelyard.gateway.gateway import Gateway
 from modelyard.gateway.large_work import off_loop_if_large
-from modelyard.protocols.wire.body import read_fields
+from modelyard.gateway.pipelines import run_pipeline
+from modelyard.protocols.wire.body import read_body, read_fields
 from modelyard.protocols.wire.endpoint import endpoint
-from modelyard.protocols.wire.json_text import json_response
+from modelyard.protocols.wire.json_tensors import with_json_tensors
+from modelyard.protocols.wire.json_text import json_response, parse_json
 
 
 class SimilarityRequest(RequestFields):
@@ -57,8 +59,25 @@ async def score(gateway: Gateway, request: Request) -> Response:
     return json_response({"scores": scores})
 
 
+async def pipeline(gateway: Gateway, request: Request) -> Response:
+    inputs = parse_json(await read_body(request, gateway.limits), gateway.limits)
+    outputs, seconds = await run_pipeline(gateway, request.path_params["name"], inputs)
+    response = json_response(with_json_tensors(outputs))
+    if seconds:
+        timings = (f"{step};dur={1000 * taken:.1f}" for step, taken in seconds.items())
+        response.headers["Server-Timing"] = ", ".join(timings)
+    return response
+
+
+async def list_pipelines(gateway: Gateway, request: Request) -> Response:
+    pipelines = gateway.config.pipelines.items()
+    return json_response({"pipelines": {n: p.model_dump(exclude_none=True) for n, p in pipelines}})
+
+
 ROUTES = [
     endpoint("POST", "/v1/similarity", similarity),
     endpoint("POST", "/v1/classify", classify),
     endpoint("POST", "/v1/score", score),
+    endpoint("POST", "/v1/pipelines/{name}", pipeline),
+    endpoint("GET", "/v1/pipelines", list_pipelines),
 ]

@@ -6,6 +6,7 @@ import numpy as np
 
 from modelyard.core.errors import InvalidRequest
 from modelyard.core.tensors import STRING, PackedTensor
+from modelyard.core.versions import version_choice
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.open_inference import service
 from modelyard.protocols.open_inference.messages import messages
@@ -38,13 +39,13 @@ async def server_metadata(gateway: Gateway, request: Any) -> Any:
 
 
 async def model_ready(gateway: Gateway, request: Any) -> Any:
-    version = service.version_choice(request.version)
+    version = version_choice(request.version)
     ready = await service.model_is_ready(gateway, request.name, version)
     return messages.ModelReadyResponse(ready=ready)
 
 
 async def model_metadata(gateway: Gateway, request: Any) -> Any:
-    version = service.version_choice(request.version)
+    version = version_choice(request.version)
     metadata = await service.model_metadata(gateway, request.name, version)
     return messages.ModelMetadataResponse(**metadata)
 
@@ -55,7 +56,7 @@ async def model_infer(gateway: Gateway, request: Any) -> Any:
     answer = await service.infer(
         gateway,
         request.model_name,
-        service.version_choice(request.model_version),
+        version_choice(request.model_version),
         _read_inputs(request, ShapeBudget(gateway.limits)),
         [output.name for output in request.outputs],
         {name: value.string_param for name, value in request.parameters.items()},

@@ -7,6 +7,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from modelyard.core.calls import VersionChoice
+from modelyard.core.versions import version_choice
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.open_inference import service
 from modelyard.protocols.open_inference.generate import generate, generate_stream
@@ -46,7 +47,7 @@ async def model_metadata(
 def _model_routes(method: str, ending: str, handler: ModelHandler) -> list[Route]:
     async def for_model(gateway: Gateway, request: Request) -> Response:
         model = gateway.route(request.path_params["model"]).name
-        version = service.version_choice(request.path_params.get("version", ""))
+        version = version_choice(request.path_params.get("version", ""))
         return await handler(gateway, request, model, version)
 
     bases = ("/v2/models/{model}", "/v2/models/{model}/versions/{version}")

@@ -22,11 +22,6 @@ _PLATFORMS = {"tensorflow": "tensorflow_savedmodel", "mxnet": "mxnet_mxnet"}
 _UNSUPPORTED_PARAMETERS = {"classification", "shared_memory_region", "sequence_id"}
 
 
-def version_choice(text: str) -> VersionChoice:
-    """A number or a label."""
-    return int(text) if text.isdecimal() and len(text) < 19 else text or None
-
-
 def refuse_unsupported(parameters: Iterable[str]) -> None:
     if asked := _UNSUPPORTED_PARAMETERS.intersection(parameters):
         raise InvalidRequest(f"parameters: {', '.join(sorted(asked))} is not supported")

@@ -3,7 +3,12 @@
 from modelyard.core.errors import ModelyardError
 from modelyard.protocols.wire.endpoint import http_status
 
-_CODES = {404: "model_not_found", 413: "request_too_large", 429: "rate_limit_exceeded"}
+_CODES = {
+    401: "invalid_api_key",
+    404: "model_not_found",
+    413: "request_too_large",
+    429: "rate_limit_exceeded",
+}
 
 
 def openai_error(error: ModelyardError) -> object:

@@ -1,12 +1,13 @@
 """Reading a request's body within the limits."""
 
+import asyncio
 import zlib
 
 from starlette.requests import Request
 
 from modelyard.config.mistakes import Fields, parse_request
 from modelyard.config.schema import Limits
-from modelyard.core.errors import InvalidRequest, TooLarge, excerpt
+from modelyard.core.errors import DeadlineExceeded, InvalidRequest, TooLarge, excerpt
 from modelyard.protocols.wire.json_text import parse_json
 
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -16,10 +17,14 @@ async def read_body(request: Request, limits: Limits) -> bytes:
     declared = request.headers.get("content-length", "")
     check_body_size(int(declared) if declared.isdecimal() else 0, limits)
     chunks, size = [], 0
-    async for chunk in request.stream():
-        size += len(chunk)
-        check_body_size(size, limits)
-        chunks.append(chunk)
+    try:
+        async with asyncio.timeout(limits.deadline_seconds):
+            async for chunk in request.stream():
+                size += len(chunk)
+                check_body_size(size, limits)
+                chunks.append(chunk)
+    except TimeoutError:
+        raise DeadlineExceeded("The body did not arrive within limits.deadline_seconds.") from None
     encoding = request.headers.get("content-encoding", "identity").lower()
     body = b"".join(chunks)
     return body if encoding == "identity" else _decompress(body, encoding, limits)

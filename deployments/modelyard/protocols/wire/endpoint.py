@@ -19,6 +19,7 @@ ErrorFormat = Callable[[ModelyardError], object]
 
 _STATUSES: dict[type[ModelyardError], int] = {
     errors.InvalidRequest: 400,
+    errors.Unauthorized: 401,
     errors.NotFound: 404,
     errors.TooLarge: 413,
     errors.Overloaded: 429,

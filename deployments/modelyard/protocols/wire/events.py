@@ -1,7 +1,8 @@
 """Server-sent events."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
@@ -35,5 +36,8 @@ class _EventStream(StreamingResponse):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Starlette leaves an abandoned body to the garbage collector, and its slot with it.
-        async with aclosing(self._rest):
-            await super().__call__(scope, receive, send)
+        # A client that stops reading would hold its queue place, were it not for the timeout.
+        deadline_seconds = scope["app"].state.gateway.limits.deadline_seconds
+        with suppress(TimeoutError):
+            async with aclosing(self._rest), asyncio.timeout(deadline_seconds + 1):
+                await super().__call__(scope, receive, send)

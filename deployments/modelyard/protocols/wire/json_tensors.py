@@ -69,6 +69,17 @@ def tensor_to_json(tensor: Tensor, *, binary: bool = False) -> object:
     return np.ascontiguousarray(tensor) if tensor.ndim else tensor[()]
 
 
+def with_json_tensors(value: object) -> object:
+    """For `dump_json`: a tree of lists and dicts that may hold tensors and bytes."""
+    if isinstance(value, dict):
+        return {str(key): with_json_tensors(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_json_tensors(item) for item in value]
+    if isinstance(value, bytes):
+        return _string_to_json(value, binary=False)
+    return tensor_to_json(value) if isinstance(value, np.ndarray) else value
+
+
 def _string_to_json(item: bytes, binary: bool) -> object:
     if not binary:
         try:

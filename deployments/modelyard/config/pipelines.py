@@ -1,0 +1,127 @@
+"""`args.pipelines`: graphs of model calls, checked as far as they can be without running."""
+
+import graphlib
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import Field, StringConstraints, ValidationError, model_validator
+
+from modelyard.config.decoding import DecodingOptions
+from modelyard.config.mistakes import Mistake, Strict, mistakes_in, nearest, raise_mistakes
+from modelyard.config.references import Reference, references_in
+from modelyard.core.errors import excerpt
+from modelyard.runtimes.registry import RuntimeEntry
+
+Identifier = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_-]*$")]
+INPUTS = "inputs"
+
+
+class _Operation(NamedTuple):
+    required: tuple[str, ...]
+    optional: tuple[str, ...]
+    results: tuple[str, ...]
+
+
+_DECODING = tuple(name for name in DecodingOptions.model_fields if name not in ("n", "logprobs"))
+OPERATIONS = {
+    "embed": _Operation(("input",), ("truncate",), ("vector", "vectors")),
+    "similarity": _Operation(
+        ("query", "candidates"), ("truncate",), ("scores", "best", "best_score", "ranked")
+    ),
+    "classify": _Operation(("input",), ("top_k", "truncate"), ("label", "score", "results")),
+    "predict": _Operation(("inputs",), ("signature", "version"), ("outputs",)),
+    "generate": _Operation(("prompt",), _DECODING, ("text", "texts", "finish_reason")),
+    "score": _Operation(("inputs", "targets"), (), ("score", "scores")),
+}
+
+
+class Condition(Strict):
+    """Holds when every comparison that is given holds."""
+
+    value: str
+    below: float | None = None
+    above: float | None = None
+    one_of: list[Any] | None = None
+    none_of: list[Any] | None = None
+
+    @model_validator(mode="after")
+    def _check_compares(self) -> Self:
+        if all(test is None for test in (self.below, self.above, self.one_of, self.none_of)):
+            raise ValueError("needs below, above, one_of or none_of")
+        if not any(references_in(self.value)):
+            raise ValueError(f"value should hold a ${{reference}}, got {excerpt(self.value)}")
+        return self
+
+
+class Step(Strict):
+    model: str
+    call: Literal["embed", "similarity", "classify", "predict", "generate", "score"]
+    args: dict[str, Any]
+    when: Condition | None = None
+
+    @property
+    def needs(self) -> set[str]:
+        """The steps that it waits for."""
+        return {reference[0] for _, reference in references_in(self.model_dump())} - {INPUTS}
+
+    @model_validator(mode="after")
+    def _check_arguments(self) -> Self:
+        raise_mistakes([Mistake(("args", *where), why) for where, why in self._wrong_arguments()])
+        return self
+
+    def _wrong_arguments(self) -> Iterator[Mistake]:
+        required, optional, _ = OPERATIONS[self.call]
+        for name in required:
+            if name not in self.args:
+                yield Mistake((name,), "is required")
+        for name in self.args.keys() - {*required, *optional}:
+            yield Mistake((name,), f"unknown key; {nearest(name, required + optional)}")
+        literal = {name: v for name, v in self.args.items() if not any(references_in(v))}
+        try:
+            DecodingOptions.model_validate({n: literal[n] for n in _DECODING if n in literal})
+        except ValidationError as error:
+            yield from mistakes_in(error)
+
+
+class Pipeline(Strict):
+    inputs: list[Identifier]
+    defaults: dict[str, Any] = Field(default_factory=dict)
+    steps: dict[Identifier, Step] = Field(min_length=1)
+    outputs: dict[str, Any] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _check_graph(self) -> Self:
+        raise_mistakes(list(self._graph_mistakes()))
+        return self
+
+    def model_mistakes(self, models: Mapping[str, RuntimeEntry]) -> Iterator[Mistake]:
+        for name, step in self.steps.items():
+            where = ("steps", name, "model")
+            if step.model not in models:
+                hint = nearest(step.model, models)
+                yield Mistake(where, f"unknown model {excerpt(step.model)}; {hint}")
+            elif not models[step.model].might(step.call):
+                yield Mistake(where, f"a model of this type cannot {step.call}")
+
+    def _graph_mistakes(self) -> Iterator[Mistake]:
+        if INPUTS in self.steps:
+            yield Mistake(("steps", INPUTS), "is the name of the request, so no step can have it")
+        for name in self.defaults.keys() - self.inputs:
+            yield Mistake(("defaults", name), f"is not an input; {nearest(name, self.inputs)}")
+        for where, reference in references_in(self.model_dump(include={"steps", "outputs"})):
+            if problem := self._reference_problem(reference):
+                yield Mistake(where, f"${{{'.'.join(reference)}}}: {problem}")
+        try:
+            graphlib.TopologicalSorter({n: step.needs for n, step in self.steps.items()}).prepare()
+        except graphlib.CycleError as error:
+            cycle = error.args[1]
+            yield Mistake(("steps", cycle[0]), f"is in a cycle: {' -> '.join(cycle)}")
+
+    def _reference_problem(self, reference: Reference) -> str | None:
+        source, *path = reference
+        if source != INPUTS and source not in self.steps:
+            return f"no such step; {nearest(source, [INPUTS, *self.steps])}"
+        fields = self.inputs if source == INPUTS else OPERATIONS[self.steps[source].call].results
+        if path and path[0] not in fields:
+            return f"no such field; {nearest(path[0], fields)}"
+        return None

@@ -1,0 +1,61 @@
+"""What each kind of pipeline step calls, and the fields of its result.
+
+A singular field is the first text's, since a step usually has only one.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from modelyard.config.decoding import DecodingOptions
+from modelyard.config.mistakes import parse_request
+from modelyard.gateway.arguments import as_predict_call
+from modelyard.gateway.gateway import Gateway
+
+Result = dict[str, Any]
+
+
+async def embed(gateway: Gateway, model: str, input: object, **options: Any) -> Result:
+    vectors = (await gateway.embed(model, input, **options)).vectors.unpack()
+    return {"vector": vectors[0], "vectors": vectors}
+
+
+async def similarity(
+    gateway: Gateway, model: str, query: object, candidates: Any, **options: Any
+) -> Result:
+    scores = await gateway.similarity(model, query, candidates, **options)
+    texts = [candidates] if isinstance(candidates, str) else candidates
+    order = sorted(range(len(scores)), key=lambda index: -scores[index])
+    ranked = [{"text": texts[index], "score": scores[index]} for index in order]
+    return {"scores": scores, "best": texts[order[0]], "best_score": max(scores), "ranked": ranked}
+
+
+async def classify(gateway: Gateway, model: str, input: object, **options: Any) -> Result:
+    rows = await gateway.classify(model, input, **options)
+    results = [[entry._asdict() for entry in row] for row in rows]
+    return {**results[0][0], "results": results}
+
+
+async def predict(gateway: Gateway, model: str, **arguments: Any) -> Result:
+    answer = await gateway.predict(model, as_predict_call(**arguments))
+    return {"outputs": {name: tensor.unpack() for name, tensor in answer.outputs.items()}}
+
+
+async def generate(gateway: Gateway, model: str, prompt: object, **options: Any) -> Result:
+    pieces = (await gateway.generate(model, prompt, parse_request(DecodingOptions, options))).pieces
+    texts = [piece.text for piece in pieces]
+    return {"text": texts[0], "texts": texts, "finish_reason": pieces[0].finish_reason}
+
+
+async def score(gateway: Gateway, model: str, inputs: object, targets: object) -> Result:
+    scores = await gateway.score(model, inputs, targets)
+    return {"score": scores[0], "scores": scores}
+
+
+STEP_CALLS: dict[str, Callable[..., Awaitable[Result]]] = {
+    "embed": embed,
+    "similarity": similarity,
+    "classify": classify,
+    "predict": predict,
+    "generate": generate,
+    "score": score,
+}

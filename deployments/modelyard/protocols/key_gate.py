@@ -1,0 +1,30 @@
+"""Checks the API key before a request is routed, so that no route can forget to."""
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from modelyard.core.errors import Unauthorized
+from modelyard.protocols.openai import routes as openai
+from modelyard.protocols.openai.errors import openai_error
+from modelyard.protocols.wire.endpoint import error_response, plain_error
+from modelyard.protocols.wire.keys import ApiKeys
+
+HEALTH_PROBES = frozenset({"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"})
+_OPENAI_PATHS = {route.path for route in openai.ROUTES}
+
+
+class KeyGate:
+    def __init__(self, app: ASGIApp, keys: ApiKeys, open_paths: frozenset[str]) -> None:
+        self._app, self._keys, self._open_paths = app, keys, open_paths
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if self._keys.required and scope["type"] != "lifespan":
+            path = scope["path"].removeprefix(scope.get("root_path", ""))
+            try:
+                if path not in self._open_paths:
+                    self._keys.check(Headers(scope=scope))
+            except Unauthorized as error:
+                app = error_response(error, openai_error if path in _OPENAI_PATHS else plain_error)
+                app.headers["WWW-Authenticate"] = "Bearer"
+        await app(scope, receive, send)

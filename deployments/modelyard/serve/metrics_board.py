@@ -1,0 +1,39 @@
+"""Shares this replica's metrics, so that any ingress replica can answer for the whole cluster."""
+
+import logging
+import threading
+import time
+
+from modelyard.serve.board import Board
+from modelyard.telemetry.exposition import Snapshot, take_snapshot
+
+logger = logging.getLogger(__name__)
+
+POST_SECONDS = 1.0
+
+
+class MetricsBoard:
+    def __init__(self) -> None:
+        self._board = Board[Snapshot]("metrics")
+        self._posted: Snapshot | None = None
+        # An older snapshot must never land after a newer one: a counter would seem to reset.
+        self._posting = threading.Lock()
+        threading.Thread(target=self._keep_posting, name="metrics", daemon=True).start()
+
+    def read(self) -> dict[str, Snapshot]:
+        self._post()
+        return {replica: snapshot for _, replica, snapshot in self._board.read()}
+
+    def _post(self) -> None:
+        with self._posting:
+            if (snapshot := take_snapshot()) != self._posted:
+                self._board.post(snapshot)
+                self._posted = snapshot
+
+    def _keep_posting(self) -> None:
+        while True:
+            time.sleep(POST_SECONDS)
+            try:
+                self._post()
+            except Exception:
+                logger.warning("Metrics could not be posted: Ray's control plane is away.")

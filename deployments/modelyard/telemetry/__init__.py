@@ -1,0 +1,1 @@
+"""Metrics, kept by each process and gathered for `/metrics`."""

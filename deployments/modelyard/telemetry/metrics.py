@@ -1,0 +1,39 @@
+"""What this process counts. docs/operations.md says what each metric means."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+REGISTRY = CollectorRegistry()
+
+_MODEL = ("model", "version")
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+
+
+def _counter(name: str, meaning: str, *labels: str) -> Counter:
+    return Counter(name, meaning, labels, "modelyard", registry=REGISTRY)
+
+
+def _histogram(name: str, meaning: str, buckets: tuple[float, ...] = _SECONDS) -> Histogram:
+    return Histogram(name, meaning, _MODEL, "modelyard", registry=REGISTRY, buckets=buckets)
+
+
+# At the ingress.
+REQUESTS = _counter("requests", "Requests that have ended, in any way.", *_MODEL, "operation")
+ERRORS = _counter("errors", "Requests that failed.", *_MODEL, "operation", "kind")
+REQUEST_SECONDS = _histogram("request_seconds", "Time from the gateway to the answer.")
+RETRIES = _counter("retries", "Requests sent again because their replica died.", "model")
+OPEN_REQUESTS = Gauge(
+    "open_requests", "Requests waiting or running.", ["model"], "modelyard", registry=REGISTRY
+)
+
+# At the replicas.
+QUEUE_SECONDS = _histogram("queue_seconds", "Time waited in a replica for a batch or a slot.")
+COMPUTE_SECONDS = _histogram("compute_seconds", "Time to run a batch, or spent in a slot.")
+BATCH_SIZE = _histogram(
+    "batch_size",
+    "Rows gathered for a batch, or slots in use as a completion begins.",
+    tuple(2**power for power in range(11)),
+)
+FIRST_TOKEN_SECONDS = _histogram(
+    "time_to_first_token_seconds", "Time in a replica before a completion's first token."
+)
+TOKENS = _counter("tokens", "Tokens read and written.", *_MODEL, "kind")
