@@ -7,6 +7,7 @@ import typer
 
 from modelyard.cli import infer
 from modelyard.cli.failures import reported_failures
+from modelyard.export.tflite.settings import Quantization, Settings
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 export = typer.Typer(
@@ -54,6 +55,18 @@ def check(config: ConfigPath = DEFAULT_CONFIG) -> None:
     typer.echo(f"{config} is valid. Models: {', '.join(models)}.")
 
 
+@app.command(epilog="Example: modelyard inspect hf://openai-community/gpt2")
+def inspect(
+    source: Source,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Show a model's type, signatures and shapes, with a config entry and a request to try."""
+    from modelyard.cli.inspect import inspect_and_report
+
+    with reported_failures():
+        inspect_and_report(source, as_json)
+
+
 app.command(epilog=infer.EXAMPLE)(infer.infer)
 
 
@@ -70,3 +83,23 @@ def savedmodel(
 
     with reported_failures():
         export_and_report(source, folder)
+
+
+@export.command(
+    epilog="Example: modelyard export tflite hf://openai-community/gpt2 models/gpt2/gpt2-64.tflite"
+)
+def tflite(
+    source: Source,
+    target: Annotated[Path, typer.Argument(metavar="OUT.tflite", help="The file to write.")],
+    length: Annotated[int, typer.Option(min=1, help="Tokens in a window.")] = Settings.length,
+    batch: Annotated[int, typer.Option(min=1, help="Windows in a call.")] = Settings.batch,
+    quantize: Annotated[Quantization, typer.Option(help="Smaller weights.")] = Settings.quantize,
+    kv_cache: Annotated[
+        bool, typer.Option("--kv-cache", help="Write prefill and decode signatures.")
+    ] = False,
+) -> None:
+    """Write a GPT-2 as a .tflite file, checked against the JAX model, and its tokenizer."""
+    from modelyard.cli.export import export_tflite_and_report
+
+    with reported_failures():
+        export_tflite_and_report(source, target, Settings(length, batch, quantize, kv_cache))

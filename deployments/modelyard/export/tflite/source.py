@@ -1,7 +1,6 @@
 """The checkpoint that is exported, as the JAX model reads and runs it."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,9 @@ from modelyard.runtimes.jax_common.attention import Rows, cache_layout
 from modelyard.runtimes.jax_common.device import place
 from modelyard.runtimes.jax_common.tokenizer import CheckpointTokenizer
 
+_block = jax.jit(network.block, static_argnums=0)
+_head = jax.jit(network.head, static_argnums=0)
+
 
 class Source:
     def __init__(self, folder: Path, config: Any) -> None:
@@ -28,8 +30,6 @@ class Source:
         self._architecture = network.Architecture(
             config.n_head, config.layer_norm_epsilon, config.activation_function, on_cpu=True
         )
-        self._block = jax.jit(partial(network.block, self._architecture))
-        self._head = jax.jit(partial(network.head, self._architecture))
 
     def windows_of(self, text: str, length: int, tokens: int) -> Tensor:
         """[windows, length], with at least so many tokens. A short text is repeated."""
@@ -43,8 +43,8 @@ class Source:
         layout = cache_layout(1, count, self._architecture.heads, hidden.shape[1], np.float32)
         cache, row = np.zeros(layout.shape, np.float32), Rows(*np.int32([[0], [0], [count]]))
         for block in weights.blocks:
-            hidden, _ = self._block(block, cache, hidden, row)
-        return np.asarray(self._head(weights.head, hidden))
+            hidden, _ = _block(self._architecture, block, cache, hidden, row)
+        return np.asarray(_head(self._architecture, weights.head, hidden))
 
     def parameters(self) -> Parameters:
         weights, architecture = self._weights, self._architecture

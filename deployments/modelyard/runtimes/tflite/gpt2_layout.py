@@ -1,4 +1,4 @@
-"""The inputs and outputs of a GPT-2 file: what the export writes, and what the runtime looks for."""
+"""A GPT-2 file's inputs and outputs: what the export writes, and what the runtime looks for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ PREFILL, DECODE = "prefill", "decode"
 INPUT_IDS, POSITIONS, LOGITS = "input_ids", "positions", "logits"
 END_TOKENS = "modelyard.end_tokens"
 """A metadata entry that every export has: a JSON list."""
+_GPT2_VOCABULARY = 50257
 TOKENIZER_FILES = (
     "tokenizer.json",
     "vocab.json",
@@ -69,7 +70,8 @@ def conversion_faults(function: Function) -> list[str]:
     # Later versions of transformers return keys and values apart.
     caches = caches or [s for s in shapes if len(s) == 4 and s[2] == 1 and shapes.count(s) > 1]
     faults = []
-    if caches and tokens[0].stored_shape == (1, 1):
+    has_logits = any(s[:-1] == (1, 1) and s[-1] >= _GPT2_VOCABULARY for s in shapes)
+    if (caches or has_logits) and tokens[0].stored_shape == (1, 1):
         faults.append("its input is [1, 1], a single token")
     if shapes[0] in caches and (faults or len(shapes[0]) == 5):
         faults.append(f"its first output, {list(shapes[0])}, is the attention cache, not logits")
