@@ -24,10 +24,6 @@ applications:
           type: t5
           source: hf://google-t5/t5-small
           min_replicas: 0
-        t5:
-          type: t5
-          source: hf://google-t5/t5-small
-          min_replicas: 0
         intent:
           type: mxnet
           source: example://banking77
