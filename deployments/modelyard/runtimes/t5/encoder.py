@@ -57,7 +57,8 @@ class Encoder:
         """Fill each occupant's slot in every layer's memory."""
         for pack in self._packs(occupants):
             size = bucket_for(sum(len(occupant.source) for occupant in pack), self._buckets)
-            ids, slots, positions, lengths = np.zeros((4, size), np.int32)
+            ids, layout = np.zeros(size, np.int32), np.zeros((3, size), np.int32)
+            slots, positions, lengths = layout
             slots[:] = -1  # the padding's owner
             start = 0
             for occupant in pack:
@@ -66,7 +67,7 @@ class Encoder:
                 positions[span] = np.arange(len(occupant.source))
                 start = span.stop
 
-            inputs = self._weights.embedding[ids], Rows(slots, positions, lengths)
+            inputs = self._weights.embedding[ids], Rows(*layout)
             hidden, tokens = jax.device_put(inputs, self._everywhere)
             for block in self._weights.encoder:
                 hidden = self._block[size](block, hidden, self._bias[size], tokens.slot)
