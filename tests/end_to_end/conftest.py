@@ -9,6 +9,7 @@ from tests.fixtures import saved_models
 from tests.fixtures.cluster import Cluster, shipped_config
 from tests.fixtures.public_data import PUBLIC_DATA
 from tests.fixtures.tfhub_server import tfhub_server
+from tests.fixtures.tflite_models import half_plus_two_tflite, tiny_gpt2_tflite
 from tests.fixtures.use_model import use_saved_model
 
 PUBLIC_MODELS = {
@@ -35,11 +36,13 @@ def cluster(tmp_path_factory, mxnet_models):
     for label, (number, path) in PUBLIC_MODELS.items() if PUBLIC_DATA.exists() else ():
         graphs[label] = number, PUBLIC_DATA / "savedmodels" / path
     checkpoints = {"several": (1, mxnet_models / "several"), "wide": (2, mxnet_models / "wide")}
+    lite = {"half_plus_two": (1, half_plus_two_tflite()), "gpt2": (2, tiny_gpt2_tflite())}
     config = shipped_config()
     config["applications"][0]["args"]["models"].update(
         half={"type": "tensorflow", "source": "models/half", "poll_seconds": 0.3},
         graphs={"type": "tensorflow", "traffic": {1: 1}, **as_versions(folder / "tf", graphs)},
         checkpoints={"type": "mxnet", "traffic": {1: 1}, **as_versions(folder / "mx", checkpoints)},
+        lite={"type": "tflite", **as_versions(folder / "lite", lite)},
         late={"type": "mxnet", "source": "models/late"},
         asleep={"type": "tensorflow", "source": "models/half", "min_replicas": 0},
     )

@@ -56,3 +56,7 @@ def test_a_model_that_cannot_load_is_reported_and_tried_again(cluster):
     shutil.copytree(EXAMPLE, missing)
     wait_until(lambda: cluster.http.get("/readyz").status_code == 200, 180)
     cluster.post("/v1/classify", **request)
+
+
+def test_grpc_without_keys_is_warned_of(cluster):
+    assert "gRPC listens on every interface, and MODELYARD_API_KEYS is not set" in cluster.log

@@ -17,11 +17,3 @@ def test_the_remainder_is_what_has_not_ended_on_the_same_version():
     assert remainder.version == 7
     (piece,) = progress.record(Completions([Piece("z", (4,), (), "length")], 7)).pieces
     assert (piece.index, progress.finished) == (1, True)
-
-
-def test_an_echo_is_sent_once_even_if_the_replica_dies_right_after_it():
-    progress = progress_of("a")
-    assert progress.record(Completions([Piece("a")], 1)).pieces == []
-    progress.remainder()
-    progress.record(Completions([Piece("a")], 1))
-    assert progress.record(Completions([Piece("x", (1,))], 1)).pieces[0].text == "ax"

@@ -69,6 +69,8 @@ class Piece:
     """Which completion this belongs to, when one call asks for several."""
     end_token: bool = field(default=False, kw_only=True)
     """It stopped at the model's end token, not at a stop string."""
+    admitted_at: float = field(default=0.0, kw_only=True, compare=False, repr=False)
+    """When the completion got its slot, on the engine's `time.monotonic`. Not kept by `join`."""
 
     @classmethod
     def join(cls, pieces: Sequence[Self]) -> Self:

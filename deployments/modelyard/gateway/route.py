@@ -85,8 +85,7 @@ class Route:
                 aclosing(self._backend.stream(progress.remainder())) as parts,
             ):
                 async for part in parts:
-                    if (delivered := progress.record(part)).pieces:
-                        yield delivered
+                    yield progress.record(part)
             if progress.finished:
                 return
         raise self._out_of_attempts()

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from modelyard.core.calls import Completions, GenerateCall
-from modelyard.core.generation import Piece
 
 
 class StreamProgress:
@@ -12,7 +11,6 @@ class StreamProgress:
         self._tokens: dict[int, list[int]] = {index: [] for index in range(len(call.requests))}
         """For each completion that has not ended."""
         self._asked: list[int] = []
-        self._echoes: dict[int, Piece] = {}
 
     @property
     def finished(self) -> bool:
@@ -20,7 +18,7 @@ class StreamProgress:
 
     def remainder(self) -> GenerateCall:
         """The call that gives the rest. `record` then expects that call's parts."""
-        self._asked, self._echoes = list(self._tokens), {}
+        self._asked = list(self._tokens)
         requests = (
             replace(self._call.requests[index], already_generated=tuple(tokens))
             for index, tokens in self._tokens.items()
@@ -28,20 +26,14 @@ class StreamProgress:
         return replace(self._call, requests=tuple(requests))
 
     def record(self, part: Completions) -> Completions:
-        """The part as the client gets it, which may leave it empty."""
+        """The part as the client gets it."""
         self._call = replace(self._call, version=part.version)
         pieces = []
         for piece in part.pieces:
             index = self._asked[piece.index]
-            if echo := self._echoes.pop(index, None):
-                piece = Piece.join([echo, piece])
             if piece.finish_reason:
                 del self._tokens[index]
-            elif piece.token_ids:
-                self._tokens[index] += piece.token_ids
             else:
-                # An echo goes out with the first token, or a new replica would repeat it.
-                self._echoes[index] = piece
-                continue
+                self._tokens[index] += piece.token_ids
             pieces.append(replace(piece, index=index))
         return Completions(pieces, part.version)

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import TypeVar
@@ -78,6 +79,8 @@ class Engine:
             return None if self._stopped else self._scheduler.admit()
 
     def _prefill(self, admitted: list[Job]) -> None:
+        for job in admitted:
+            job.admitted_at = time.monotonic()
         groups = [admitted] if admitted else []
         while groups:
             jobs = groups.pop()
@@ -134,6 +137,8 @@ class Engine:
             wanted = self._scheduler.end(job) if last else not job.ended
         if not wanted:
             return
+        if isinstance(outcome, Piece):
+            outcome = replace(outcome, admitted_at=job.admitted_at)
         try:
             job.sink(outcome)
         except Exception:

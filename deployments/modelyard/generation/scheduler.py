@@ -21,6 +21,7 @@ class Job:
     """One for each beam."""
     submission: object = None
     """Shared by the jobs that were added together."""
+    admitted_at: float = 0.0
     begun: bool = False
     ended: bool = False
     """Answered, failed or cancelled: its sink hears no more."""

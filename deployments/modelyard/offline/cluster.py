@@ -1,6 +1,5 @@
 """The Ray cluster that a job runs on, and what its actors ask of it."""
 
-import importlib.metadata
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -14,11 +13,6 @@ from modelyard.config.schema import ModelConfig
 from modelyard.core.errors import ConfigError, summarize
 from modelyard.offline.settings import Settings
 from modelyard.offline.watchdog import ended_with_this_process
-
-_CUDA_PACKAGES = {
-    "jax": ("jax-cuda12-plugin", "jax-cuda13-plugin"),
-    "tensorflow": ("nvidia-cudnn-cu12",),
-}
 
 
 @contextmanager
@@ -49,7 +43,7 @@ def placement(
     free = ray.available_resources()
     gpus = config.gpus
     if gpus is None:
-        gpus = 1 if free.get("GPU", 0) >= 1 and _can_use_gpu(config) else 0
+        gpus = 1 if free.get("GPU", 0) >= 1 and config.runtime.can_use_gpu else 0
     nodes = sum(bool(node["Alive"] and node["Resources"].get("CPU")) for node in ray.nodes())
     room = int(free.get("GPU", 0) / max(gpus, 1)) if gpus else nodes
     workers = min(settings.workers or max(room, 1), chunks)
@@ -64,8 +58,3 @@ def placement(
                 f"{total:g}. Lower workers, or the model's `{name.lower()}s`."
             )
     return workers, {"num_cpus": cpus, "num_gpus": gpus}
-
-
-def _can_use_gpu(config: ModelConfig) -> bool:
-    packages = _CUDA_PACKAGES.get(config.runtime.framework, ())
-    return any(next(iter(importlib.metadata.distributions(name=n)), None) for n in packages)

@@ -1,11 +1,17 @@
 """Which module runs each `type` of model. A module is imported only where it is loaded."""
 
-import importlib
+import importlib.metadata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from modelyard.core.contracts import LoadOptions
+
+# A package whose presence means that the framework was installed with CUDA.
+_CUDA_PACKAGES = {
+    "jax": ("jax-cuda12-plugin", "jax-cuda13-plugin"),
+    "tensorflow": ("nvidia-cudnn-cu12",),
+}
 
 
 @dataclass(frozen=True)
@@ -14,6 +20,12 @@ class RuntimeEntry:
     kind: Literal["tensor", "language"]
     framework: Literal["tensorflow", "litert", "jax", "mxnet"]
     default_batch_size: int
+
+    @property
+    def can_use_gpu(self) -> bool:
+        """Decided from what is installed, without importing the framework."""
+        packages = _CUDA_PACKAGES.get(self.framework, ())
+        return any(next(iter(importlib.metadata.distributions(name=n)), None) for n in packages)
 
     def might(self, operation: str) -> bool:
         """Whether any model of this type could. Only loading shows whether a given one can."""

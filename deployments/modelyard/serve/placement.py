@@ -1,6 +1,5 @@
 """The resources and scaling of each deployment."""
 
-import importlib.metadata
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,11 +7,6 @@ from modelyard.config.schema import ClusterConfig, ModelConfig, Scaled
 
 # An update starts each replica's replacement before it stops the replica.
 _SURGE = 2
-# A package whose presence means that the framework was installed with CUDA.
-_CUDA_PACKAGES = {
-    "jax": ("jax-cuda12-plugin", "jax-cuda13-plugin"),
-    "tensorflow": ("nvidia-cudnn-cu12",),
-}
 # Ray gives this resource to the head node alone.
 _ON_HEAD = {"node:__internal_head__": 0.001}
 
@@ -74,19 +68,13 @@ def _default_cpus(cluster: ClusterConfig, resources: Mapping[str, float]) -> flo
 def _gpus(model: ModelConfig, cluster: ClusterConfig, resources: Mapping[str, float]) -> float:
     if model.gpus is not None:
         return model.gpus
-    if not _can_use_gpu(model):
+    if not model.runtime.can_use_gpu:
         return 0
     models = cluster.models.values()
     claimed = sum(m.gpus * m.most_replicas for m in models if m.gpus is not None)
-    replicas = sum(m.most_replicas for m in models if m.gpus is None and _can_use_gpu(m))
+    replicas = sum(m.most_replicas for m in models if m.gpus is None and m.runtime.can_use_gpu)
     return _share(resources.get("GPU", 0) - claimed, replicas)
 
 
 def _share(free: float, replicas: int) -> float:
     return min(1.0, max(0, int(free / (_SURGE * replicas) * 1000)) / 1000)
-
-
-def _can_use_gpu(model: ModelConfig) -> bool:
-    """Decided from what is installed, since the builder imports no framework."""
-    packages = _CUDA_PACKAGES.get(model.runtime.framework, ())
-    return any(next(iter(importlib.metadata.distributions(name=n)), None) for n in packages)

@@ -19,16 +19,17 @@ class CompletionMeter:
         self._begun = False
 
     def __call__(self, item: Piece | ModelyardError) -> None:
-        if isinstance(item, Piece) and (item.token_ids or item.finish_reason):
-            self._measure(item, time.monotonic() - self._created)
+        if isinstance(item, Piece):
+            self._measure(item, time.monotonic())
         self._sink(item)
 
-    def _measure(self, piece: Piece, seconds: float) -> None:
+    def _measure(self, piece: Piece, now: float) -> None:
         self._written.inc(len(piece.token_ids))
         if not self._begun:
             self._begun = True
             metrics.TOKENS.labels(*self._labels, "prompt").inc(piece.prompt_tokens)
-            metrics.FIRST_TOKEN_SECONDS.labels(*self._labels).observe(seconds)
+            metrics.QUEUE_SECONDS.labels(*self._labels).observe(piece.admitted_at - self._created)
+            metrics.FIRST_TOKEN_SECONDS.labels(*self._labels).observe(now - self._created)
             metrics.BATCH_SIZE.labels(*self._labels).observe(max(self._slots_in_use(), 1))
         if piece.finish_reason:
-            metrics.COMPUTE_SECONDS.labels(*self._labels).observe(seconds)
+            metrics.COMPUTE_SECONDS.labels(*self._labels).observe(now - piece.admitted_at)
