@@ -18,7 +18,7 @@ from modelyard.config.schema import ClusterConfig
 
 def check_config(path: Path) -> ClusterConfig:
     file = ConfigFile.read(path)
-    mistakes = [*file.mistakes(), *_serve_mistakes(file)]
+    mistakes = [*file.mistakes(), *serve_mistakes(file)]
     # With a working_dir, relative paths are inside an archive that only Ray opens.
     if "working_dir" not in str(file.application.get("runtime_env")):
         mistakes += file.missing_paths()
@@ -26,7 +26,7 @@ def check_config(path: Path) -> ClusterConfig:
     return file.cluster()
 
 
-def _serve_mistakes(file: ConfigFile) -> Iterator[Mistake]:
+def serve_mistakes(file: ConfigFile) -> Iterator[Mistake]:
     try:
         ServeDeploySchema.model_validate(file.document)
     except ValidationError as error:

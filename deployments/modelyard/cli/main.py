@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from modelyard.cli import infer
+from modelyard.cli import infer, kuberay
 from modelyard.cli.failures import reported_failures
 from modelyard.export.tflite.settings import Quantization, Settings
 
@@ -68,6 +68,7 @@ def inspect(
 
 
 app.command(epilog=infer.EXAMPLE)(infer.infer)
+app.command(epilog=kuberay.EXAMPLE)(kuberay.kuberay)
 
 
 @export.command(

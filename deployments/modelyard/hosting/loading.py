@@ -1,5 +1,6 @@
 """From a model's config to its runtime."""
 
+import os
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,8 @@ def load_runtime(
     config: ModelConfig, source: str, limits: Limits, gpu: bool, progress: Progress
 ) -> Any:
     """`source` is the config's own, or that of one of its versions."""
+    # Otherwise JAX takes three quarters of a card as it starts, and replicas could not share one.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     fetched = partial(fetch, max_unpacked_bytes=limits.max_unpacked_bytes, progress=progress)
     progress("fetching")
     path = fetched(source)

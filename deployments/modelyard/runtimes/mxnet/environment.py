@@ -16,9 +16,11 @@ import filelock
 from modelyard.core.cache import cache_folder
 from modelyard.core.contracts import LoadOptions, Progress
 from modelyard.core.errors import LoadError, summarize
+from modelyard.runtimes.mxnet import cuda
 
 REQUIREMENTS = ("mxnet==1.9.1", "numpy==1.23.5")
 PYTHON_VARIABLE = "MODELYARD_MXNET_PYTHON"
+CUDA_PYTHON_VARIABLE = "MODELYARD_MXNET_CUDA_PYTHON"
 PREBUILT_REMEDY = (
     f"install {' and '.join(REQUIREMENTS)} in a virtual environment, and name it with the "
     f"model's `python` key or {PYTHON_VARIABLE}."
@@ -33,19 +35,32 @@ _STEP_TIMEOUT_S = 1200
 
 def find_interpreter(options: LoadOptions) -> Path:
     """The Python that has MXNet: a prebuilt one if named, else ours, built at its first use."""
-    if named := options.python or os.environ.get(PYTHON_VARIABLE):
+    if options.python:
+        return _prebuilt_interpreter(options.python)
+    if options.gpu and (named := os.environ.get(CUDA_PYTHON_VARIABLE)):
+        cuda.check_card()
         return _prebuilt_interpreter(named)
+    if named := os.environ.get(PYTHON_VARIABLE):
+        return _prebuilt_interpreter(named)
+    if options.gpu:
+        cuda.check_card()  # before gigabytes are downloaded
+    return built_interpreter(options.gpu, options.progress)
+
+
+def built_interpreter(gpu: bool, progress: Progress) -> Path:
+    """Needs no card even for the CUDA build, so that an image can be made on any machine."""
     missing = sorted(name for name in SYSTEM_LIBRARIES if not _system_has(name))
-    recipe = repr((REQUIREMENTS, missing, sys.version, sys.base_prefix))
+    recipe = repr((_requirements(gpu), missing, sys.version, sys.base_prefix))
     try:
         name = f"mxnet-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
         folder = cache_folder("environments") / name
         if not _python(folder).exists():
-            _build_once(folder, missing, options.progress)
+            _build_once(folder, gpu, missing, progress)
     except OSError as error:
         raise LoadError(
             f"MXNet's environment could not be written: {summarize(error)}",
-            f"Set MODELYARD_CACHE to a writable folder with 1 GB free, or {PREBUILT_REMEDY}",
+            f"Set MODELYARD_CACHE to a writable folder with {8 if gpu else 1} GB free, "
+            f"or {PREBUILT_REMEDY}",
         ) from error
     return _python(folder)
 
@@ -53,11 +68,15 @@ def find_interpreter(options: LoadOptions) -> Path:
 def process_variables(python: Path) -> dict[str, str]:
     """This process's variables, less any that would show that interpreter our packages."""
     variables = {key: value for key, value in os.environ.items() if not key.startswith("PYTHON")}
-    libraries = python.parent.parent / _LIBRARY_FOLDER
-    if libraries.is_dir():
-        paths = (str(libraries), variables.get("LD_LIBRARY_PATH"))
+    root = python.parent.parent
+    if libraries := [*root.glob(_LIBRARY_FOLDER), *sorted(root.glob(cuda.LIBRARY_FOLDERS))]:
+        paths = (*map(str, libraries), variables.get("LD_LIBRARY_PATH"))
         variables["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, paths))
     return variables
+
+
+def _requirements(gpu: bool) -> Sequence[str]:
+    return cuda.REQUIREMENTS if gpu else REQUIREMENTS
 
 
 def _python(folder: Path) -> Path:
@@ -84,7 +103,9 @@ def _system_has(library: str) -> bool:
     return True
 
 
-def _build_once(folder: Path, missing_libraries: Sequence[str], progress: Progress) -> None:
+def _build_once(
+    folder: Path, gpu: bool, missing_libraries: Sequence[str], progress: Progress
+) -> None:
     """The folder appears whole or not at all. The system frees the lock of a killed builder."""
     progress("waiting for MXNet's environment")
     with filelock.FileLock(f"{folder}.lock"):
@@ -96,19 +117,21 @@ def _build_once(folder: Path, missing_libraries: Sequence[str], progress: Progre
         partial = Path(tempfile.mkdtemp(prefix=f"{folder.name}.partial-", dir=folder.parent))
         try:
             progress("installing MXNet in its own environment")
-            _build(partial, missing_libraries)
+            _build(partial, gpu, missing_libraries)
             partial.chmod(0o755)
             partial.rename(folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
 
-def _build(folder: Path, missing_libraries: Sequence[str]) -> None:
+def _build(folder: Path, gpu: bool, missing_libraries: Sequence[str]) -> None:
     venv.create(folder, symlinks=True)
     python = _python(folder)
-    _install(python, REQUIREMENTS)
+    _install(python, _requirements(gpu))
     for library in missing_libraries:
         _borrow_library(folder, library)
+    if gpu and not _system_has(cuda.DRIVER):
+        return  # That build links to the driver, so it cannot be tried here.
     if fault := _run(python, [python, "-I", "-c", "import mxnet"]):
         raise LoadError(
             f"MXNet was installed, but cannot be imported: {fault}",

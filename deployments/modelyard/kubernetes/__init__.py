@@ -1,0 +1,1 @@
+"""From a Serve config to a KubeRay manifest. Nothing here talks to Kubernetes."""

@@ -1,0 +1,62 @@
+"""What changes in a Serve config when its nodes are pods."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+from modelyard.config.file import ConfigFile
+from modelyard.config.schema import ClusterConfig
+from modelyard.core.errors import excerpt
+from modelyard.sources.uri import is_local
+
+HTTP_PORT = 8000
+GRPC_PORT = 8500
+_GRPC_SERVICES = "modelyard.grpc.add_services"
+
+
+def for_pods(file: ConfigFile, fault_tolerant: bool) -> ConfigFile:
+    """A copy of a valid config, which listens on the pod's address and states its resources."""
+    adapted = ConfigFile(file.path, copy.deepcopy(file.document), file.tree)
+    document, args = adapted.document, adapted.application["args"]
+    http, grpc = document.get("http_options") or {}, document.get("grpc_options") or {}
+    services = dict.fromkeys([*grpc.get("grpc_servicer_functions", []), _GRPC_SERVICES])
+    document["http_options"] = http | {"host": "0.0.0.0", "port": HTTP_PORT}
+    document["grpc_options"] = grpc | {"port": GRPC_PORT, "grpc_servicer_functions": [*services]}
+    # A worker pod is ready when its own proxy answers.
+    document["proxy_location"] = "EveryNode"
+    # The defaults are shares of the nodes that exist, which would never ask for another pod.
+    args["models"] = {
+        name: _with_defaults(model, cpus=1, gpus=0) for name, model in args["models"].items()
+    }
+    if fault_tolerant:
+        ingress = args.get("ingress", {})
+        replicas = min(2, ingress.get("max_replicas") or 2, key=int)
+        args["ingress"] = _with_defaults(ingress, placement="anywhere", min_replicas=replicas)
+    if (ingress := args.get("ingress", {})).get("placement") == "anywhere":
+        args["ingress"] = _with_defaults(ingress, cpus=1)
+    else:
+        ingress.pop("cpus", None)  # The head offers Ray none, to keep models off it.
+    return adapted
+
+
+def cautions(config: ClusterConfig, fault_tolerant: bool) -> Iterator[str]:
+    """What is valid in the user's config, but may not do in pods what it did on one machine."""
+    for name, model in config.models.items():
+        for key in ("source", "vocabulary", "python"):
+            if (path := getattr(model, key)) and is_local(path):
+                yield (
+                    f"args.models.{name}.{key}: {excerpt(path)} is a local path. "
+                    "It must be in the image, or on a volume that every worker pod mounts."
+                )
+        if model.cpus == 0 and not model.gpus:
+            yield f"args.models.{name}.cpus: with 0 it may run on the head, and never adds a pod."
+    ingress = config.ingress
+    chosen = ingress.placement if "placement" in ingress.model_fields_set else None
+    if fault_tolerant and chosen == "head":
+        yield "args.ingress.placement: with `head`, nothing is answered while the head restarts."
+    if ingress.cpus and (chosen == "head" or not (chosen or fault_tolerant)):
+        yield "args.ingress.cpus: left out, since the ingress has the head pod's CPUs to itself."
+
+
+def _with_defaults(section: dict[str, Any], **defaults: Any) -> dict[str, Any]:
+    return section | {key: value for key, value in defaults.items() if section.get(key) is None}
