@@ -34,7 +34,7 @@ def inspect_and_report(source: str, as_json: bool) -> None:
 
 
 def signature_lines(signature: Signature) -> Iterator[str]:
-    traits = [signature.method] if signature.method != "predict" else []
+    traits: list[str] = [signature.method] if signature.method != "predict" else []
     if signature.stateful:
         traits.append("stateful")
     if signature.fixed_batch:

@@ -14,7 +14,7 @@ from modelyard.runtimes.tflite.model_file import IDENTIFIER
 
 _ALIGNMENT = 64
 MAX_INLINE_BYTES = 2**31 - 2**26
-"""A FlatBuffer ends at 2 GiB. Larger weights follow it in the file, as TFLite reads since 2.14."""
+"""A FlatBuffer ends at 2 GiB. Larger weights follow it in the file."""
 _SMALL_BYTES = 1024  # shapes and the like stay inline, where every reader looks for them
 
 

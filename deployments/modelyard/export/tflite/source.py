@@ -41,7 +41,8 @@ class Source:
         weights, count = self._weights, len(tokens)
         hidden = weights.token_embedding[list(tokens)] + weights.position_embedding[:count]
         layout = cache_layout(1, count, self._architecture.heads, hidden.shape[1], np.float32)
-        cache, row = np.zeros(layout.shape, np.float32), Rows(*np.int32([[0], [0], [count]]))
+        cache = np.zeros(layout.shape, np.float32)
+        row = Rows(*np.array([[0], [0], [count]], np.int32))
         for block in weights.blocks:
             hidden, _ = _block(self._architecture, block, cache, hidden, row)
         return np.asarray(_head(self._architecture, weights.head, hidden))

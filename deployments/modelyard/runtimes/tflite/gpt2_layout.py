@@ -66,7 +66,7 @@ def conversion_faults(function: Function) -> list[str]:
     if not tokens or not function.outputs or len(tokens) != len(function.inputs):
         return []
     shapes = [port.stored_shape for port in function.outputs.values()]
-    caches = [s for s in shapes if len(s) == 5 and s[0] == 2]
+    caches: list[tuple[int, ...]] = [s for s in shapes if len(s) == 5 and s[0] == 2]
     # Later versions of transformers return keys and values apart.
     caches = caches or [s for s in shapes if len(s) == 4 and s[2] == 1 and shapes.count(s) > 1]
     faults = []

@@ -5,7 +5,7 @@ TensorFlow need not be imported.
 """
 
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from flatbuffers import flexbuffers
 from google.protobuf.empty_pb2 import Empty
@@ -47,7 +47,7 @@ def _signature(message: bytes) -> StoredSignature:
 
 
 def _repeated(message: bytes, number: int) -> list[bytes]:
-    fields = UnknownFieldSet(Empty.FromString(message))
+    fields: Any = UnknownFieldSet(Empty.FromString(message))
     return [field.data for field in fields if field.field_number == number]
 
 

@@ -39,8 +39,8 @@ class Session:
     def resize(self, function: Function, shapes: Shapes) -> None:
         """Costs nothing if the shapes are those of the last call."""
         for name, shape in shapes.items():
-            index, strict = function.inputs[name].index, False
-            self._native.ResizeInputTensor(index, np.int32(shape), strict, function.subgraph)
+            index, sizes, strict = function.inputs[name].index, np.array(shape, np.int32), False
+            self._native.ResizeInputTensor(index, sizes, strict, function.subgraph)
         self._native.AllocateTensors(function.subgraph)
 
     def invoke(self, function: Function, inputs: Tensors) -> None:
