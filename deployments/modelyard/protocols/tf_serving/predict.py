@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from modelyard.batching.inputs import find_signature
 from modelyard.core.calls import SOLE_INPUT, PredictCall, VersionChoice
-from modelyard.core.errors import InvalidRequest, excerpt
+from modelyard.core.errors import InvalidRequest, TooLarge, excerpt
 from modelyard.core.tensors import Tensor, Tensors, pack_all
 from modelyard.gateway.arguments import check_rows
 from modelyard.gateway.gateway import Gateway
@@ -27,11 +28,21 @@ async def predict(
         raise InvalidRequest("The body should have exactly one of 'instances' and 'inputs'.")
     key = "instances" if by_row else "inputs"
     columns = _columns_of_rows(body[key]) if by_row else _columns(body[key])
-    inputs = {}
+    inputs: Tensors = {}
+    needed: set[str] | None = None
     for name, column in columns.items():
         field = f"{key}[{excerpt(name)}]" if name else key
-        check_rows(field, len(column) if isinstance(column, list) else 1, gateway.limits)
-        inputs[name] = tensor_from_json(field, column)
+        try:
+            check_rows(field, len(column) if isinstance(column, list) else 1, gateway.limits)
+            inputs[name] = tensor_from_json(field, column)
+        except (InvalidRequest, TooLarge):
+            # The columnar form passes over a name that is no input, whatever it holds.
+            if by_row or name == SOLE_INPUT:
+                raise
+            if needed is None:
+                needed = await _input_names(gateway, model, version, signature)
+            if name in needed:
+                raise
     call = PredictCall(
         pack_all(inputs), signature, version=version, ignore_unknown_inputs=not by_row
     )
@@ -39,6 +50,13 @@ async def predict(
     outputs = {name: tensor.unpack() for name, tensor in answer.outputs.items()}
     content = {"predictions": _by_row(outputs)} if by_row else {"outputs": _by_column(outputs)}
     return content, answer.version
+
+
+async def _input_names(
+    gateway: Gateway, model: str, version: VersionChoice, signature: str | None
+) -> set[str]:
+    description = await gateway.describe(model, version)
+    return {spec.name for spec in find_signature(description.signatures, signature).inputs}
 
 
 def _is_named(value: object) -> bool:
