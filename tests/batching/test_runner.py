@@ -146,3 +146,17 @@ def test_a_refusal_shows_the_signature():
         BatchRunner(FakeRuntime(model, [TensorSpec("x", "float32", (None, 2))]), 4), rows(1)
     )
     assert str(error).startswith("Too wide. The signature is serving_default(x: float32[?, 2])")
+
+
+@pytest.mark.parametrize(("centred", "last_batch"), [(False, 3), (True, 1)])
+def test_requests_of_one_row_are_joined_for_a_model_that_parses_them(centred, last_batch):
+    def parse(x):
+        if not all(item.isdigit() for item in x):
+            raise InvalidRequest("not a number")
+        numbers = x.astype(np.float32)
+        return numbers - numbers.mean() if centred else numbers
+
+    runner = BatchRunner(FakeRuntime(parse, [TensorSpec("x", "string")]), 8)
+    answers = run(runner, *(string_tensor([text]) for text in "125"))
+    assert [answer["y"].item() for answer in answers] == ([0, 0, 0] if centred else [1, 2, 5])
+    assert runner.runtime.shapes_run[-1] == (last_batch,)

@@ -21,6 +21,8 @@ logger = logging.getLogger(__name__)
 
 Outcome = Tensors | ModelyardError
 
+_TRIAL_WORKS = 4
+
 
 @dataclass(frozen=True, eq=False)
 class Work:
@@ -64,8 +66,11 @@ class BatchRunner:
             outcomes.update(zip(group, self._run_group(group), strict=True))
         return [outcomes[work] for work in works]
 
-    def output_layout(self, work: Work) -> RowLayout | None:
-        """Where the work's rows will be in its outputs, or None if it must run as it is."""
+    def output_layout(self, work: Work, others: Sequence[Work] = ()) -> RowLayout | None:
+        """Where the work's rows will be in its outputs, or None if it must run as it is.
+
+        `others`, of the same shapes, lend their rows to a trial: one real row would show nothing.
+        """
         signature = work.signature
         if signature.stateful or not work.rows:
             return None
@@ -77,7 +82,8 @@ class BatchRunner:
         if key not in self._layouts and self._trial_is_due(key, work):
             try:
                 run = partial(self._predict, signature)
-                self._layouts[key] = find_output_layout(run, signature, work.inputs)
+                sample = work.layout.join([each.inputs for each in (work, *others)])
+                self._layouts[key] = find_output_layout(run, signature, sample)
             except Undecided:
                 return None
             if self._layouts[key] is None:
@@ -93,7 +99,7 @@ class BatchRunner:
     def _run_group(self, works: list[Work]) -> list[Outcome]:
         first = works[0]
         runs_as_it_is = len(works) == 1 and self._padded_size(first) == first.rows
-        if runs_as_it_is or (outputs := self.output_layout(first)) is None:
+        if runs_as_it_is or (outputs := self.output_layout(first, works[1:_TRIAL_WORKS])) is None:
             return [self._run_alone(work) for work in works]
         try:
             return list(self._run_joined(works, outputs))
