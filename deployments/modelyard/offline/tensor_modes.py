@@ -57,8 +57,8 @@ class TensorModes:
         signature = find_signature(self._runtime.signatures, settings.signature)
         if signature.stateful:
             raise ConfigError(
-                f"Signature {signature.name!r} changes the model as it runs, so its answers would "
-                "depend on which worker ran them."
+                f"Signature {signature.name!r} is random or changes the model as it runs, so its "
+                "answers would depend on which worker ran them."
             )
         check_keys(settings.inputs_key, signature)
         return signature

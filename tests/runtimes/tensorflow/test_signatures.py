@@ -60,6 +60,7 @@ def test_tf_servings_text_model_answers_as_tensorflow_does(load):
     expected = reference.signatures[DEFAULT](x=tf.constant([3.0]))["y"].numpy()
     assert runtime.predict(DEFAULT, {"x": floats([3])})["y"].tolist() == expected.tolist()
     assert runtime.signatures[DEFAULT].fixed_batch == 1
+    assert not runtime.signatures[DEFAULT].stateful
 
 
 def test_a_real_tf1_hub_module_answers(load, tmp_path):
@@ -145,6 +146,18 @@ def test_a_table_that_is_written_to_is_stateful(load_function):
 
     runtime = load_function(remember, tf.TensorSpec([None], tf.int64), table=table)
     assert runtime.signatures[DEFAULT].stateful
+
+
+@pytest.mark.parametrize(("op", "stateful"), [("HashTableV2", False), ("MutableHashTableV2", True)])
+def test_filling_a_table_in_each_run_is_stateful_only_if_it_is_mutable(load_function, op, stateful):
+    def look_up(x):
+        table = getattr(tf.raw_ops, op)(key_dtype=tf.int32, value_dtype=tf.int32, shared_name="t")
+        tf.raw_ops.LookupTableImportV2(table_handle=table, keys=[1, 2], values=[10, 20])
+        return tf.raw_ops.LookupTableFindV2(table_handle=table, keys=x, default_value=0)
+
+    runtime = load_function(look_up, tf.TensorSpec([None], tf.int32))
+    assert runtime.signatures[DEFAULT].stateful == stateful
+    assert runtime.predict(DEFAULT, {"x": np.int32([2, 3])})["output_0"].tolist() == [20, 0]
 
 
 def test_randomness_is_stateful(load_function):

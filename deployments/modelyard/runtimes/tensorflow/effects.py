@@ -72,6 +72,13 @@ def is_random(op: str) -> bool:
     return matches(op, _RANDOM)
 
 
+def changes_model(ops: frozenset[str]) -> bool:
+    """Whether a run that reaches these ops leaves something behind for the next."""
+    # An import fills a static table once, but replaces what a mutable one holds.
+    all_static = not any(matches(op, ["*Mutable*HashTable*"]) for op in ops)
+    return any(mutates(op) for op in ops if not (all_static and op.startswith("LookupTableImport")))
+
+
 def mutates(op: str) -> bool:
     definition = op_def_registry.get(op)
     # TF1's Assign and its kin are not marked stateful: they write through a reference.

@@ -13,7 +13,7 @@ from modelyard.core.errors import LoadError
 from modelyard.core.signatures import DEFAULT_SIGNATURE, Signature
 from modelyard.core.tensors import Tensors
 from modelyard.runtimes.tensorflow import devices
-from modelyard.runtimes.tensorflow.effects import GraphOps, is_random, mutates
+from modelyard.runtimes.tensorflow.effects import GraphOps, changes_model, is_random
 from modelyard.runtimes.tensorflow.errors import cause_of, load_step
 from modelyard.runtimes.tensorflow.functions import GraphFunction, describe
 from modelyard.runtimes.tensorflow.meta_graph import read_meta_graph
@@ -88,7 +88,7 @@ class TensorFlowRuntime:
             for signature in functions
         }
         # What one signature writes, any other may read.
-        self._mutable = any(mutates(op) for ops in reached.values() for op in ops)
+        self._mutable = any(map(changes_model, reached.values()))
         for signature, ops in reached.items():
             stateful = self._mutable or any(map(is_random, ops))
             self._add(replace(signature, stateful=stateful), functions[signature], ops)
