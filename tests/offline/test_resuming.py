@@ -155,3 +155,13 @@ def test_an_input_that_changes_during_the_job_stops_it(reader, tmp_path):
     write_records(tmp_path / "in.jsonl", "abcXefg")
     with pytest.raises(ConfigError, match="input changed"):
         reader.take(1)
+
+
+def test_after_a_new_version_appears_a_job_goes_on_with_its_own_named(job):
+    Path("model/1").mkdir()
+    Path("model/weights").rename("model/1/weights")
+    job(merge=False)
+    shutil.copytree("model/1", "model/2")
+    with pytest.raises(ConfigError, match="model version: was 1, is now 2"):
+        job()
+    assert job(version=1).resumed == 10

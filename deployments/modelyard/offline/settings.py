@@ -103,4 +103,6 @@ class Settings(DecodingOptions):
         return [name for name in names if getattr(self, name) != fields[name].default]
 
     def affecting_output(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude=_OPERATIONAL | {"n", "echo", "logprobs"})
+        """Without `version`: the one that was chosen counts, whether or not it was named."""
+        unused = {"n", "echo", "logprobs"}
+        return self.model_dump(mode="json", exclude={*_OPERATIONAL, *unused, "version"})
