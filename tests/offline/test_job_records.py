@@ -213,3 +213,9 @@ def test_a_runtime_that_is_lost_spoils_no_record(job):
 def test_a_stateful_model_is_refused(job):
     with pytest.raises(ConfigError, match="changes the model as it runs"):
         job(runtime=FakeRuntime(lambda x: x, stateful=True))
+
+
+def test_an_input_field_is_found_in_a_header_of_other_letter_case(job):
+    Path("in.csv").write_text("Order ID,INPUTS\n007,x\n")
+    (record,) = read_records(job(inputs="in.csv", input_fields=["order_id"]).output)
+    assert record["inputs"] == {"order_id": "007"}

@@ -4,6 +4,7 @@ from typing import Any
 
 from modelyard.core.errors import InvalidRequest, ModelyardError, excerpt
 from modelyard.offline.inputs import Record
+from modelyard.offline.inputs.records import fold
 from modelyard.offline.settings import Settings
 
 OutputRecord = dict[str, Any]
@@ -13,10 +14,9 @@ Answer = dict[str, Any] | ModelyardError
 
 def output_record(record: Record, answer: Answer, settings: Settings) -> OutputRecord:
     if settings.include_all_inputs:
-        inputs = available_fields(record, settings)
+        inputs = _available_fields(record, settings)
     elif settings.input_fields:
-        available = available_fields(record, settings)
-        inputs = {name: available[name] for name in settings.input_fields if name in available}
+        inputs = chosen_fields(record, settings)
     else:
         inputs = _model_fields(record, settings)
     if isinstance(answer, ModelyardError):
@@ -25,7 +25,18 @@ def output_record(record: Record, answer: Answer, settings: Settings) -> OutputR
     return {"inputs": inputs, **answer}
 
 
-def available_fields(record: Record, settings: Settings) -> dict[str, Any]:
+def chosen_fields(record: Record, settings: Settings) -> dict[str, Any]:
+    """Those of `input_fields` that the record has, under the names that were asked for."""
+    available = _available_fields(record, settings)
+    spellings = {fold(name): name for name in available}
+    found = {
+        name: name if name in available else spellings.get(fold(name))
+        for name in settings.input_fields
+    }
+    return {name: available[key] for name, key in found.items() if key is not None}
+
+
+def _available_fields(record: Record, settings: Settings) -> dict[str, Any]:
     return _model_fields(record, settings) | record.fields
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from modelyard.core.errors import ConfigError
 from modelyard.offline.inputs import InputFile, Record
-from modelyard.offline.records import available_fields
+from modelyard.offline.records import chosen_fields
 from modelyard.offline.settings import Settings
 
 
@@ -58,7 +58,7 @@ class Shard:
         for chunk in self.chunks():
             outlines.append(_outline(chunk))
             for _, record in chunk if unseen else ():
-                unseen -= available_fields(record, self.settings).keys()
+                unseen -= chosen_fields(record, self.settings).keys()
         if unseen and outlines:
             raise ConfigError(f"input_fields: no record has {', '.join(map(repr, sorted(unseen)))}")
         return outlines
