@@ -34,10 +34,9 @@ class Checkpoint:
     """What the inputs were when it was saved, where a file says. 0 is a size left open."""
     baked_batch: int | None
 
-    @property
-    def embedding_rows(self) -> int | None:
-        """How many token ids the first input can hold, if it is looked up in a table."""
-        pending = [self.graph.variables[self.inputs[0].name]]
+    def table_rows(self, input_name: str) -> int | None:
+        """How many token ids an input can hold, if it is looked up in a table."""
+        pending = [self.graph.variables[input_name]]
         while pending:
             for index, slot in self.graph.readers[pending.pop()]:
                 node = self.graph.nodes[index]
@@ -117,7 +116,7 @@ def _read_declared_shapes(symbol_path: Path) -> dict[str, Shape]:
             )
             for entry in (document["inputs"] if isinstance(document, dict) else document)
         }
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
         raise LoadError(
             f"{path.name} does not give each input's name and shape ({summarize(error)})",
             "Correct it or remove it: shapes need not be declared.",

@@ -1,4 +1,4 @@
-"""Lists the arrays in a `.params` file, checking every length and reading no weights."""
+"""Reads a `.params` file. Every length is checked against the file before it is used."""
 
 import math
 import struct
@@ -9,6 +9,7 @@ from typing import BinaryIO
 import numpy as np
 
 from modelyard.core.errors import LoadError
+from modelyard.core.tensors import Tensor
 
 DTYPES = ("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool")
 """By MXNet's type flag."""
@@ -33,10 +34,24 @@ def index_params(path: Path) -> dict[str, StoredArray]:
         with path.open("rb") as file:
             return _Reader(file, path.stat().st_size).arrays()
     except (OSError, ValueError) as error:
-        raise LoadError(
-            f"{path.name} cannot be read as MXNet weights: {error}",
-            "Copy it again, or save it with `save_checkpoint` or `export`.",
-        ) from error
+        raise _unreadable(path, error) from error
+
+
+def read_array(path: Path, array: StoredArray) -> Tensor:
+    """The values of a dense array that `index_params` listed."""
+    assert array.offset is not None
+    try:
+        values = np.fromfile(path, array.dtype, math.prod(array.shape), offset=array.offset)
+        return values.reshape(array.shape)
+    except (OSError, ValueError) as error:
+        raise _unreadable(path, error) from error
+
+
+def _unreadable(path: Path, error: Exception) -> LoadError:
+    return LoadError(
+        f"{path.name} cannot be read as MXNet weights: {error}",
+        "Copy it again, or save it with `save_checkpoint` or `export`.",
+    )
 
 
 class _Reader:

@@ -27,7 +27,7 @@ def build_signature(
     example = _find_example(checkpoint, {**checkpoint.declared_shapes, **required}, infer)
     if example is not None:
         rows = example[0][inputs[0].batch_axis]
-        others = [_with_rows(inputs, example, count) for count in (rows + 1, 2 * rows)]
+        others = [with_rows(inputs, example, count) for count in (rows + 1, 2 * rows)]
         fixed_batch = rows if rows == fixed_batch or not any(map(infer, others)) else None
         fitting = [example] if fixed_batch else [example, *filter(infer, others)]
         if not required:
@@ -52,13 +52,13 @@ def _find_example(
         return None
     shapes = [declared[spec.name] for spec in inputs]
     for rows in (checkpoint.baked_batch, 1, shapes[0][inputs[0].batch_axis]):
-        example = _with_rows(inputs, shapes, rows or 0)
+        example = with_rows(inputs, shapes, rows or 0)
         if all(map(all, example)) and infer(example):
             return example
     return None
 
 
-def _with_rows(inputs: Sequence[TensorSpec], shapes: Sequence[Shape], rows: int) -> list[Shape]:
+def with_rows(inputs: Sequence[TensorSpec], shapes: Sequence[Shape], rows: int) -> list[Shape]:
     return [
         (*shape[: spec.batch_axis], rows, *shape[spec.batch_axis + 1 :])
         for spec, shape in zip(inputs, shapes, strict=True)

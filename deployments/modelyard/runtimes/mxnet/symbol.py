@@ -25,7 +25,11 @@ VALUE_PRESERVING_OPS = frozenset(
     {"Reshape", "reshape", "Flatten", "flatten", "squeeze", "expand_dims", "SwapAxis", "transpose"}
     | {"BlockGrad", "_copy", "identity", "Cast", "cast", "Dropout"}
 )
-_RNN_OUTPUTS = ("output", "state", "state_cell")
+_NAMED_OUTPUTS = {"RNN": ("output", "state_output", "statecell_output"), "make_loss": ("loss",)}
+_NUMBERED_OUTPUTS = frozenset(
+    {"sort", "moments", "_split_v2", "_contrib_box_nms", "_contrib_box_non_maximum_suppression"}
+)
+"""Operators with several outputs, though the graph may show only the first."""
 
 
 class Edge(NamedTuple):
@@ -44,7 +48,7 @@ class Node:
 
     def integers(self, key: str) -> tuple[int, ...]:
         """An attribute such as `(2L, 0, -1)` or `3`; empty if it is not set."""
-        return tuple(map(int, re.findall(r"-?\d+", self.attributes.get(key, ""))))
+        return tuple(map(int, re.findall(r"-?\d{1,18}", self.attributes.get(key, ""))))
 
     def integer(self, key: str, default: int) -> int:
         return next(iter(self.integers(key)), default)
@@ -55,6 +59,8 @@ class Graph:
     nodes: tuple[Node, ...]
     """Each comes after those that it reads."""
     heads: tuple[Edge, ...]
+    version: int
+    """Of the MXNet that saved it: 10901 for 1.9.1."""
 
     @cached_property
     def needed(self) -> list[int]:
@@ -96,10 +102,13 @@ class Graph:
         node = self.nodes[head.node]
         if node.op == "null":
             return node.name
-        if node.op == "RNN" and head.output < len(_RNN_OUTPUTS):
-            return f"{node.name}_{_RNN_OUTPUTS[head.output]}"
-        has_several = node.integer("num_outputs", 1) > 1 or any(
-            other.node == head.node and other.output for other in self.heads
+        if head.output < len(names := _NAMED_OUTPUTS.get(node.op, ())):
+            return f"{node.name}_{names[head.output]}"
+        has_several = (
+            node.op in _NUMBERED_OUTPUTS
+            or node.integer("num_outputs", 1) > 1
+            or node.attributes.get("ret_typ") in ("value", "both")
+            or any(other.node == head.node and other.output for other in self.heads)
         )
         return f"{node.name}_output{head.output if has_several else ''}"
 
@@ -117,12 +126,13 @@ def read_graph(path: Path) -> Graph:
         heads = _edges(document["heads"], before=len(nodes))
         if not heads:
             raise ValueError("it has no outputs")
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        version = int(document.get("attrs", {}).get("mxnet_version", ("int", 800))[1])
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
         raise LoadError(
             f"{path.name} is not an MXNet symbol file ({summarize(error)})",
             "Use the JSON file that `save_checkpoint` or `export` wrote.",
         ) from error
-    return Graph(nodes, heads)
+    return Graph(nodes, heads, version)
 
 
 def _node(entry: Any, index: int) -> Node:

@@ -1,0 +1,1 @@
+"""MXNet checkpoints without MXNet: the graph is lowered to one JAX function."""

@@ -1,0 +1,108 @@
+"""Compiles a checkpoint for each set of input shapes, and keeps the most recent programs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from modelyard.core.contracts import LoadOptions
+from modelyard.core.errors import InferenceFailed, summarize
+from modelyard.core.tensors import Tensor
+from modelyard.runtimes.jax_common.device import place
+from modelyard.runtimes.mxnet.checkpoint import Checkpoint, Shape
+from modelyard.runtimes.mxnet_jax.lowering import Misfit, evaluate
+from modelyard.runtimes.mxnet_jax.operators.constants import leaves_size_open
+from modelyard.runtimes.mxnet_jax.operators.table import Setting
+from modelyard.runtimes.mxnet_jax.plan import build_plan
+from modelyard.runtimes.mxnet_jax.weights import prepare_weights
+
+MAX_PROGRAMS = 64
+"""In memory. A program holds code alone: all of them are given the same weights."""
+MAX_SAVED_PROGRAMS = 16
+"""Written to XLA's cache on disk by one load, however many shapes clients send."""
+
+
+class JaxEngine:
+    def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
+        plan = build_plan(checkpoint)
+        if options.precision == "auto":  # The answers are to be MXNet's.
+            options = replace(options, precision="float32")
+        self._placement = placement = place(options)
+        options.progress("reading the weights")
+        self._plan, weights = prepare_weights(checkpoint, plan, placement.dtype)
+        with jax.enable_x64():  # Or JAX would narrow a graph's int64 and float64 in silence.
+            self._weights = jax.device_put(weights, placement.device)
+        self._inputs = checkpoint.inputs
+        self._has_open_size = any(leaves_size_open(s.operator, s.attributes) for s in plan.steps)
+        self._compiled_count = 0
+        self._program = lru_cache(MAX_PROGRAMS)(self._compile)
+        self._output_shapes = lru_cache(MAX_PROGRAMS)(self._infer)
+        self._closed = False
+        self.device = placement.description
+        self.output_dtypes = list(plan.output_dtypes)
+
+    def output_shapes(self, input_shapes: Sequence[Shape]) -> list[Shape] | None:
+        return self._output_shapes(tuple(input_shapes))
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        if self._closed:
+            raise InferenceFailed("The model has been closed.")
+        arrays = [np.asarray(x, spec.dtype) for x, spec in zip(inputs, self._inputs, strict=True)]
+        try:
+            with jax.enable_x64():
+                program = self._program(tuple(array.shape for array in arrays))
+                return [np.asarray(output) for output in program(self._weights, arrays)]
+        except jax.errors.JaxRuntimeError as error:
+            raise InferenceFailed(summarize(error)) from error
+
+    def close(self) -> None:
+        self._closed, self._weights = True, {}
+        self._program.cache_clear()
+
+    def _infer(self, shapes: tuple[Shape, ...]) -> list[Shape] | None:
+        with jax.enable_x64(), suppress(Misfit):
+            return [output.shape for output in self._trace(shapes).out_info]
+        return None
+
+    def _compile(self, shapes: tuple[Shape, ...]) -> Any:
+        lowered = self._trace(shapes).lower()
+        self._compiled_count += 1
+        with _saving_to_disk(self._compiled_count <= MAX_SAVED_PROGRAMS):
+            return lowered.compile()
+
+    def _trace(self, shapes: tuple[Shape, ...]) -> Any:
+        """Raises `Misfit`."""
+        rows = next(iter(shapes[0][self._inputs[0].batch_axis :]), 1)
+        try:
+            return self._trace_with(shapes, open_size=rows)
+        except Misfit as misfit:
+            # An RNN's first state has a row for each sequence that reaches it. That is nearly
+            # always the batch; if not, it is a size of the operands that it failed to match.
+            for size in sorted(set(misfit.sizes) - {rows}) if self._has_open_size else ():
+                with suppress(Misfit):
+                    return self._trace_with(shapes, open_size=size)
+            raise
+
+    def _trace_with(self, shapes: tuple[Shape, ...], open_size: int) -> Any:
+        setting = Setting(on_cpu=self._placement.device.platform == "cpu", open_size=open_size)
+        inputs = [
+            jax.ShapeDtypeStruct(shape, spec.dtype, sharding=self._placement.everywhere)
+            for shape, spec in zip(shapes, self._inputs, strict=True)
+        ]
+        # A new function each time, so that JAX's own caches let go of it when ours does.
+        return jax.jit(partial(evaluate, self._plan, setting)).trace(self._weights, inputs)
+
+
+@contextmanager
+def _saving_to_disk(saving: bool) -> Iterator[None]:
+    option = "jax_persistent_cache_min_compile_time_secs"
+    before = jax.config.values[option]
+    jax.config.update(option, before if saving else float("inf"))
+    try:
+        yield
+    finally:
+        jax.config.update(option, before)

@@ -1,0 +1,20 @@
+"""MXNet's operators in JAX. Importing a module here adds its functions to the table."""
+
+from modelyard.runtimes.mxnet_jax.operators import (  # noqa: F401
+    activations,
+    constants,
+    convolution,
+    detection,
+    elementwise,
+    indexing,
+    normalization,
+    pooling,
+    products,
+    reductions,
+    resizing,
+    sequences,
+    shapes,
+)
+from modelyard.runtimes.mxnet_jax.operators.table import OPERATORS
+
+__all__ = ["OPERATORS"]

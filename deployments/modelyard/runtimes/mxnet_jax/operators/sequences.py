@@ -1,0 +1,165 @@
+"""The sequence operators and the fused RNN. Time is axis 0 unless `axis` says otherwise."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from modelyard.runtimes.jax_common.device import EXACT
+from modelyard.runtimes.mxnet_jax.operators.table import Attributes, operator, require
+
+_State = tuple[Array, ...]
+"""The hidden state; for an LSTM, then the cell."""
+
+
+@operator("SequenceMask")
+def sequence_mask(
+    x: Array,
+    lengths: Array | None = None,
+    *,
+    use_sequence_length: bool = False,
+    value: float = 0,
+    axis: Literal[0, 1] = 0,
+) -> Array:
+    x = x.swapaxes(0, axis)
+    return jnp.where(_times(x) < _lengths(x, lengths), x, value).swapaxes(0, axis)
+
+
+@operator("SequenceLast")
+def sequence_last(
+    x: Array,
+    lengths: Array | None = None,
+    *,
+    use_sequence_length: bool = False,
+    axis: Literal[0, 1] = 0,
+) -> Array:
+    x = x.swapaxes(0, axis)
+    return x[-1] if lengths is None else jnp.take_along_axis(x, _lengths(x, lengths) - 1, 0)[0]
+
+
+@operator("SequenceReverse")
+def sequence_reverse(
+    x: Array,
+    lengths: Array | None = None,
+    *,
+    use_sequence_length: bool = False,
+    axis: Literal[0] = 0,
+) -> Array:
+    if lengths is None:
+        return x[::-1]
+    times, ends = _times(x), _lengths(x, lengths)
+    return jnp.take_along_axis(x, jnp.where(times < ends, ends - 1 - times, times), 0)
+
+
+def _times(x: Array) -> Array:
+    return jnp.expand_dims(jnp.arange(len(x)), range(1, x.ndim))
+
+
+def _lengths(x: Array, lengths: Array | None) -> Array:
+    if lengths is None:
+        lengths = jnp.full(x.shape[1], len(x))
+    require(lengths.shape == x.shape[1:2], "it needs one length for each sequence")
+    return jnp.expand_dims(lengths.astype(jnp.int32), (0, *range(2, x.ndim)))
+
+
+def _lstm(from_input: Array, from_hidden: Array, state: _State) -> _State:
+    enter, forget, candidate, leave = jnp.split(from_input + from_hidden, 4, -1)
+    cell = jax.nn.sigmoid(forget) * state[1] + jax.nn.sigmoid(enter) * jnp.tanh(candidate)
+    return jax.nn.sigmoid(leave) * jnp.tanh(cell), cell
+
+
+def _gru(from_input: Array, from_hidden: Array, state: _State) -> _State:
+    x, h = jnp.split(from_input, 3, -1), jnp.split(from_hidden, 3, -1)
+    reset, update = jax.nn.sigmoid(x[0] + h[0]), jax.nn.sigmoid(x[1] + h[1])
+    return ((1 - update) * jnp.tanh(x[2] + reset * h[2]) + update * state[0],)
+
+
+class _Cell(NamedTuple):
+    gates: int
+    step: Callable[[Array, Array, _State], _State]
+
+
+_CELLS = {
+    "rnn_relu": _Cell(1, lambda x, h, _: (jnp.maximum(x + h, 0),)),
+    "rnn_tanh": _Cell(1, lambda x, h, _: (jnp.tanh(x + h),)),
+    "lstm": _Cell(4, _lstm),
+    "gru": _Cell(3, _gru),
+}
+
+
+class _Direction(NamedTuple):
+    input_weight: Array  # (gates * width, the layer's input width)
+    hidden_weight: Array  # (gates * width, width)
+    input_bias: Array
+    hidden_bias: Array
+
+
+def _rnn_outputs(attributes: Attributes) -> int:
+    return 1 if not attributes["state_outputs"] else 3 if attributes["mode"] == "lstm" else 2
+
+
+@operator("RNN", ignores=["p", "lstm_state_clip_nan"], outputs=_rnn_outputs)
+def rnn(
+    x: Array,
+    parameters: Array,
+    hidden: Array,
+    cell: Array | None = None,
+    *,
+    state_size: int,
+    num_layers: int,
+    mode: Literal["rnn_relu", "rnn_tanh", "lstm", "gru"],
+    bidirectional: bool = False,
+    state_outputs: bool = False,
+    use_sequence_length: Literal[False] = False,
+    projection_size: None = None,
+    lstm_state_clip_min: None = None,
+    lstm_state_clip_max: None = None,
+) -> list[Array]:
+    require(x.ndim == 3, "it needs (time, batch, features)")
+    ways, kind = 1 + bidirectional, _CELLS[mode]
+    first = (hidden,) if cell is None else (hidden, cell)
+    shape = (num_layers * ways, x.shape[1], state_size)
+    fits = [state.shape for state in first] == [shape] * (1 + (mode == "lstm"))
+    require(fits, f"it needs states of shape {list(shape)}")
+    widths = [x.shape[2]] * ways + [ways * state_size] * (num_layers - 1) * ways
+    directions = _unpack(parameters, widths, state_size, kind.gates)
+
+    last = []
+    for layer in range(0, len(directions), ways):
+        sequences = []
+        for index in range(layer, layer + ways):
+            start = tuple(state[index] for state in first)
+            end, sequence = _scan(kind, directions[index], x, start, reverse=index > layer)
+            last.append(end)
+            sequences.append(sequence)
+        x = jnp.concatenate(sequences, -1)
+    return [x, *map(jnp.stack, zip(*last, strict=True))]
+
+
+def _unpack(parameters: Array, widths: list[int], size: int, gates: int) -> list[_Direction]:
+    """The vector holds every direction's two matrices, and then every direction's two biases."""
+    lengths = [gates * size * columns for width in widths for columns in (width, size)]
+    lengths += [gates * size] * 2 * len(widths)
+    require(
+        parameters.shape == (sum(lengths),), "its parameters are for another number of features"
+    )
+    parts = lax.split(parameters, lengths)
+    matrices = [part.reshape(gates * size, -1) for part in parts[: len(parts) // 2]]
+    biases = parts[len(parts) // 2 :]
+    return list(map(_Direction, matrices[::2], matrices[1::2], biases[::2], biases[1::2]))
+
+
+def _scan(
+    kind: _Cell, weights: _Direction, x: Array, start: _State, reverse: bool
+) -> tuple[_State, Array]:
+    recurrent = weights.hidden_weight.T
+
+    def step(state: _State, from_input: Array) -> tuple[_State, Array]:
+        from_hidden = jnp.dot(state[0], recurrent, precision=EXACT) + weights.hidden_bias
+        state = kind.step(from_input, from_hidden, state)
+        return state, state[0]
+
+    from_inputs = jnp.dot(x, weights.input_weight.T, precision=EXACT) + weights.input_bias
+    return lax.scan(step, start, from_inputs, reverse=reverse)
