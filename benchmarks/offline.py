@@ -121,6 +121,7 @@ def write_many(folder, sentences, count):
 
 
 def growth(folder, sentences, quick):
+    results = []
     for count in (10_000, 100_000) if quick else (100_000, 1_000_000):
         write_many(folder, sentences, count)
         result = run(folder, "intent", f"growth{count}", watch_memory=True)
@@ -129,6 +130,12 @@ def growth(folder, sentences, quick):
             f"{result.startup_seconds:.0f} s; {result.rate:,.0f} records/s; "
             f"peak {result.peak_bytes / 1e9:.2f} GB"
         )
+        results.append(result)
+    small, large = results
+    print(
+        f"ten times the records: {10 * small.rate / large.rate:.1f} times the time without "
+        f"start-up, {large.peak_bytes / small.peak_bytes:.2f} times the memory"
+    )
 
 
 def kills(folder, sentences, quick):
@@ -157,6 +164,8 @@ def kills(folder, sentences, quick):
             job.kill()
         complete = any(output.glob("*.COMPLETED"))
         print(f"killed at {moment}: {len(finished_chunks(output))} chunks, complete: {complete}")
+        if complete:
+            raise SystemExit(f"The kill at {moment} came after the job's end, and shows nothing.")
     run(folder, "intent", "killed", *options)
     if contents(output) != contents(folder / "unbroken"):
         raise SystemExit("The output differs from an unbroken run's.")
