@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from modelyard.cli import infer, kuberay
+from modelyard.cli import check_mxnet, infer, kuberay
 from modelyard.cli.failures import reported_failures
 from modelyard.export.tflite.settings import Quantization, Settings
 
@@ -67,6 +67,7 @@ def inspect(
         inspect_and_report(source, as_json)
 
 
+app.command(epilog=check_mxnet.EXAMPLE)(check_mxnet.check_mxnet)
 app.command(epilog=infer.EXAMPLE)(infer.infer)
 app.command(epilog=kuberay.EXAMPLE)(kuberay.kuberay)
 
