@@ -19,10 +19,11 @@ app.add_typer(export, name="export")
 
 ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="A Ray Serve config file.")]
 Source = Annotated[str, typer.Argument(metavar="SOURCE", help="A path, an archive or a URL.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 DEFAULT_CONFIG = Path("serve_config.yaml")
 
 
-@app.callback()
+@app.callback(epilog="Example: modelyard init && modelyard up")
 def modelyard() -> None:
     """One Ray Serve cluster for TensorFlow, JAX and MXNet models."""
 
@@ -45,21 +46,40 @@ def init(
     typer.echo(f"Wrote {folder / DEFAULT_CONFIG}.")
 
 
-@app.command(epilog="Example: modelyard check serve_config.yaml")
-def check(config: ConfigPath = DEFAULT_CONFIG) -> None:
-    """Report every mistake in a config, without starting Ray."""
-    from modelyard.cli.check import check_config
+@app.command(epilog="Example: modelyard up serve_config.yaml")
+def up(config: ConfigPath = DEFAULT_CONFIG) -> None:
+    """Run the cluster on this machine, with Ray's high-throughput settings, until Ctrl-C."""
+    from modelyard.cli.up.command import run_cluster
 
     with reported_failures():
-        models = check_config(config).models
-    typer.echo(f"{config} is valid. Models: {', '.join(models)}.")
+        run_cluster(config)
+
+
+@app.command(epilog="Example: modelyard check serve_config.yaml --json")
+def check(config: ConfigPath = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
+    """Report every mistake in a config, without starting Ray."""
+    from modelyard.cli.check import check_and_report
+
+    with reported_failures():
+        check_and_report(config, as_json)
+
+
+@app.command(epilog="Example: MODELYARD_API_KEY=... modelyard status --url http://head:8000 --json")
+def status(
+    url: Annotated[
+        str, typer.Option(envvar="MODELYARD_URL", help="The cluster's address.")
+    ] = "http://127.0.0.1:8000",
+    as_json: AsJson = False,
+) -> None:
+    """Show each model's state. Exits with 3 unless all are ready or sleeping."""
+    from modelyard.cli.status import show_status
+
+    with reported_failures():
+        show_status(url, as_json)
 
 
 @app.command(epilog="Example: modelyard inspect hf://openai-community/gpt2")
-def inspect(
-    source: Source,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-) -> None:
+def inspect(source: Source, as_json: AsJson = False) -> None:
     """Show a model's type, signatures and shapes, with a config entry and a request to try."""
     from modelyard.cli.inspect import inspect_and_report
 

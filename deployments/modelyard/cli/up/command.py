@@ -1,0 +1,182 @@
+"""Starts the cluster, watches it, and ends it."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from modelyard.cli.check import check_config, config_warnings
+from modelyard.cli.status import IN_PROGRESS, own_key
+from modelyard.cli.up import driver, processes
+from modelyard.cli.up.address import Address
+from modelyard.cli.up.report import Report
+from modelyard.cli.up.settings import obstacle_to_haproxy, ray_environment
+from modelyard.client.connection import Connection
+from modelyard.config.file import ConfigFile
+from modelyard.core.cache import cache_folder
+from modelyard.core.errors import ConfigError, ModelyardError, Unauthorized
+from modelyard.protocols.wire.keys import KEYS_VARIABLE
+
+PYTHON = (3, 11)
+DRAIN_SECONDS = 30
+_STARTING_POLL_SECONDS = 0.5
+_SERVING_POLL_SECONDS = 3.0
+_TICK_SECONDS = 0.1
+
+
+class Signals:
+    """Counts requests to stop. A handler that raised could interrupt the clean-up itself."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            # `nohup` ignores SIGHUP on purpose.
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self._note)
+
+    def _note(self, number: int, frame: object) -> None:
+        self.count += 1
+
+    def sleep(self, seconds: float) -> None:
+        deadline, count = time.monotonic() + seconds, self.count
+        while self.count == count and time.monotonic() < deadline:
+            time.sleep(_TICK_SECONDS)
+
+
+def run_cluster(path: Path) -> None:
+    """Returns once a signal has ended the cluster. Raises if it cannot start, or dies."""
+    _check_python()
+    file = ConfigFile.read(path)
+    config = check_config(file)
+    address = Address.of(file)
+    address.check_free()
+    key = own_key()
+    if key is None and KEYS_VARIABLE in os.environ:
+        raise ConfigError(f"{KEYS_VARIABLE} is empty, so no key would pass: fill it or unset it.")
+    obstacle = obstacle_to_haproxy(address)
+    log = _new_log(address)
+    signals = Signals()
+    with (
+        Report(config) as report,
+        Connection(address.url, key, timeout=5, use_proxies=False) as connection,
+        ray_environment(address, haproxy=obstacle is None) as environment,
+        _serve_run(file, environment, log) as child,
+    ):
+        for warning in filter(None, (obstacle, *config_warnings(file))):
+            report.say(warning, "yellow")
+        report.say(f"Starting Ray. Its log is {log}")
+        serving = False
+        while not signals.count:
+            if child.poll() is not None:
+                raise ModelyardError(_last_words(log))
+            if models := _models(connection):
+                report.show_progress(models)
+                if not serving and all(m["state"] not in IN_PROGRESS for m in models.values()):
+                    serving = True
+                    report.show_address(address.url, models, needs_key=key is not None)
+                    _announce_ports(report, address)
+            processes.reap_orphans(but=child.pid)
+            signals.sleep(_SERVING_POLL_SECONDS if serving else _STARTING_POLL_SECONDS)
+        _drain(connection, report, signals)
+
+
+def _check_python() -> None:
+    if sys.version_info[:2] != PYTHON:
+        needed, found = (".".join(map(str, one[:2])) for one in (PYTHON, sys.version_info))
+        raise ConfigError(
+            f"Modelyard needs Python {needed} and this is {found}: "
+            f"install it in an environment made with `python{needed} -m venv`."
+        )
+
+
+def _new_log(address: Address) -> Path:
+    try:
+        log = cache_folder("logs") / f"up-{address.port}.log"
+        log.write_bytes(b"")
+    except OSError as error:
+        raise ConfigError(
+            f"Could not write {error.filename} ({error.strerror}): "
+            "name a folder that you can write in MODELYARD_CACHE."
+        ) from None
+    return log
+
+
+@contextmanager
+def _serve_run(
+    file: ConfigFile, environment: Mapping[str, str], log: Path
+) -> Iterator[subprocess.Popen[bytes]]:
+    processes.adopt_orphans()
+    arguments = [str(file.path.absolute()), file.application.get("name", "default")]
+    with (
+        log.open("ab") as output,
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", driver.__name__, *arguments],
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            # Out of reach of the terminal's Ctrl-C, so that open requests can finish.
+            start_new_session=True,
+        ) as child,
+    ):
+        try:
+            yield child
+        finally:
+            processes.end_descendants()
+
+
+def _models(connection: Connection) -> dict[str, Any]:
+    """Nothing, while the ingress does not answer."""
+    try:
+        models: dict[str, Any] = connection.get("/v1/status").json()["models"]
+    except Unauthorized:
+        raise ConfigError(
+            f"The cluster refuses this shell's key: give both the same {KEYS_VARIABLE}."
+        ) from None
+    except ModelyardError:
+        return {}
+    return models
+
+
+def _announce_ports(report: Report, address: Address) -> None:
+    asked_for = (address.port, address.grpc_port)
+    if ports := [port for port in processes.ports_beyond_loopback() if port not in asked_for]:
+        report.say(
+            f"Ray also listens beyond loopback, and has no setting against it, on ports "
+            f"{', '.join(map(str, ports))}. Each needs Ray's token, or serves the models as above.",
+            "dim",
+        )
+    report.say("Ctrl-C stops it.", "dim")
+
+
+def _drain(connection: Connection, report: Report, signals: Signals) -> None:
+    """Serve's own shutdown would wait 30 s behind HAProxy, even with nothing to wait for."""
+    deadline = time.monotonic() + DRAIN_SECONDS
+    if signals.count == 1 and (count := _open_requests(connection)):
+        report.say(f"Waiting for {count} open request(s). Ctrl-C again stops at once.")
+        while signals.count == 1 and time.monotonic() < deadline and _open_requests(connection):
+            signals.sleep(_STARTING_POLL_SECONDS)
+        # The gateway is done with a request just before its answer is written.
+        signals.sleep(_STARTING_POLL_SECONDS)
+
+
+def _open_requests(connection: Connection) -> int:
+    with suppress(ModelyardError):
+        for family in text_string_to_metric_families(connection.get("/metrics").text):
+            if family.name == "modelyard_open_requests":
+                return int(sum(sample.value for sample in family.samples))
+    return 0
+
+
+def _last_words(log: Path) -> str:
+    with log.open(errors="replace") as lines:
+        farewells = [line for line in lines if line.startswith(driver.FAREWELL)]
+    cause = farewells[-1].rstrip(".\n") if farewells else f"{driver.FAREWELL}`serve run` died"
+    return f"{cause}. See {log}"

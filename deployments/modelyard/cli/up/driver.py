@@ -1,0 +1,84 @@
+"""The child process that runs `serve run`. Unlike that command, it ends if nothing can be served.
+
+Its arguments are the config's path and the application's name.
+"""
+
+import os
+import sys
+import threading
+import time
+import traceback
+from typing import NoReturn
+
+import psutil
+
+from modelyard.cli.up.processes import end_descendants
+from modelyard.core.errors import summarize
+
+# Starts the line of its output that says why it ended.
+FAREWELL = "The cluster stopped: "
+_VITAL_PROCESSES = ("gcs_server", "raylet")
+_POLL_SECONDS = 1
+
+
+def main(config: str, application: str) -> NoReturn:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    try:
+        _submit(config)
+        reason = _await_ingress(application) or _await_death_of_ray()
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        # `serve run` exits from within its handler of the real cause.
+        reason = summarize((error.__context__ or error) if isinstance(error, SystemExit) else error)
+    print(f"\n{FAREWELL}{reason}", flush=True)
+    _end()
+
+
+def _submit(config: str) -> None:
+    from ray.serve.scripts import cli
+
+    cli.main(["run", "--non-blocking", config], standalone_mode=False)
+
+
+def _await_ingress(application: str) -> str | None:
+    """Gives the cause if there will be no ingress. Once there is, it reports on the models."""
+    from ray import serve
+
+    from modelyard.app import INGRESS_NAME
+
+    while True:
+        status = serve.status().applications[application]
+        ingress = status.deployments.get(INGRESS_NAME)
+        if ingress and ingress.status == "HEALTHY":
+            return None
+        if (failed := ingress or status).status == "DEPLOY_FAILED":
+            print(failed.message)
+            return failed.message.strip().rpartition("\n")[2]
+        time.sleep(_POLL_SECONDS)
+
+
+def _await_death_of_ray() -> str:
+    vital = {
+        child: name
+        for child in psutil.Process().children()
+        if (name := child.name()) in _VITAL_PROCESSES
+    }
+    while True:
+        for process, name in vital.items():
+            if not process.is_running() or process.status() == psutil.STATUS_ZOMBIE:
+                return f"Ray's {name} died"
+        time.sleep(_POLL_SECONDS)
+
+
+def _end_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)  # returns when the parent's end of the pipe closes
+    _end()
+
+
+def _end() -> NoReturn:
+    end_descendants()
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

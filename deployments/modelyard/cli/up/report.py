@@ -1,0 +1,95 @@
+"""What the user sees: a line for each step of each model, then the address and a request."""
+
+import json
+import re
+import shlex
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from modelyard.cli.status import COLOURS, IN_PROGRESS, doing, printable
+from modelyard.config.schema import ClusterConfig, ModelConfig
+
+# What a download adds to its activity, as in "downloading 40% of 548.1 MB".
+_AMOUNT = re.compile(r" \d.*")
+
+
+class Report:
+    """A context manager. On a terminal, its last line spins and shows how far downloads are."""
+
+    def __init__(self, config: ClusterConfig) -> None:
+        self._config = config
+        self._console = Console(highlight=False, soft_wrap=True)
+        self._spinner = self._console.status("Starting Ray")
+        self._width = max(map(len, config.models))
+        self._started = time.monotonic()
+        self._steps: dict[str, tuple[str, str | None]] = {}
+
+    def __enter__(self) -> "Report":
+        self._spinner.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._spinner.stop()
+
+    def say(self, message: str, style: str = "") -> None:
+        self._console.print(Text(message, style))
+
+    def show_progress(self, models: Mapping[str, Any]) -> None:
+        for name, model in models.items():
+            step = _AMOUNT.sub("", doing(model)), model["error"]
+            # A model that failed is tried again and again, which is no news until it loads.
+            has_failed = name in self._steps and self._steps[name][0] == "failed"
+            if self._steps.get(name) != step and not (has_failed and model["state"] in IN_PROGRESS):
+                self._steps[name] = step
+                self._show_step(name, model)
+        busy = [f"{name}: {doing(m)}" for name, m in models.items() if m["state"] in IN_PROGRESS]
+        self._spinner.update(Text(", ".join(busy), no_wrap=True, overflow="ellipsis"))
+
+    def show_address(self, url: str, models: Mapping[str, Any], needs_key: bool) -> None:
+        self._spinner.stop()
+        self.say(f"\nServing at {url}/", "bold")
+        usable = [
+            name
+            for state in ("ready", "sleeping")
+            for name in self._config.models
+            if name in models and models[name]["state"] == state
+        ]
+        if usable:
+            requests = [_request(name, self._config.models[name]) for name in usable]
+            path, body = next((request for request in requests if request[1]), requests[0])
+            key = ' -H "Authorization: Bearer $KEY"' if needs_key else ""
+            data = f" -d {shlex.quote(json.dumps(body))}" if body else ""
+            self.say(f"Try:\n  curl {shlex.quote(url + path)}{key}{data}")
+
+    def _show_step(self, name: str, model: Mapping[str, Any]) -> None:
+        details = {
+            "ready": "".join(f" on {printable(r['device'])}" for r in _ready(model)[:1]),
+            "sleeping": " until its first request",
+        }
+        text = doing(model) + details.get(model["state"], "")
+        if model["error"]:
+            text += f": {printable(model['error'])}"
+        elapsed = f"{time.monotonic() - self._started:4.0f} s  "
+        line = (elapsed, "dim"), f"{name:{self._width}}  ", (text, COLOURS.get(model["state"], ""))
+        self._console.print(Text.assemble(*line))
+
+
+def _ready(model: Mapping[str, Any]) -> list[Any]:
+    return [one for one in model["replicas"] if one["state"] == "ready" and one["device"]]
+
+
+def _request(name: str, model: ModelConfig) -> tuple[str, dict[str, object] | None]:
+    """Only loading shows what a graph takes, so for most graphs this asks just that."""
+    if model.runtime.kind == "language":
+        prompt = "translate English to German: Hello" if model.type == "t5" else "Once upon a time"
+        return "/v1/completions", {"model": name, "prompt": prompt}
+    if model.type == "bert":
+        texts = {"query": "How old are you?", "candidates": ["What is your age?", "It is raining."]}
+        return "/v1/similarity", {"model": name, **texts}
+    if model.source == "example://banking77":
+        return "/v1/classify", {"model": name, "input": "My new card has not arrived", "top_k": 2}
+    return f"/v1/models/{name}/metadata", None
