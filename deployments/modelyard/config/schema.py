@@ -139,6 +139,8 @@ class ModelConfig(Scaled):
         }
         if not applies[key]:
             raise ValueError(f"does not apply to type {model_type}")
+        if key == "precision" and value == "int8" and model_type == "mxnet-jax":
+            raise ValueError("int8 is for the types gpt2, t5 and bert")
         return value
 
     @field_validator("traffic")

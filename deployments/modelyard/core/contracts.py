@@ -13,7 +13,7 @@ from modelyard.core.generation import GenerationRequest, Piece
 from modelyard.core.signatures import Signature
 from modelyard.core.tensors import Tensors
 
-Precision = Literal["auto", "float32", "bfloat16"]
+Precision = Literal["auto", "float32", "bfloat16", "int8"]
 Progress = Callable[[str], None]
 """Told what a load is doing, in a few words: `downloading 40% of 1.0 GB`, `compiling`."""
 

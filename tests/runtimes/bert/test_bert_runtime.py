@@ -152,6 +152,7 @@ def test_bfloat16_keeps_the_cosine(minilm_folder, compile_late):
 @pytest.mark.parametrize(("bar", "is_exact"), [(0.999, False), (1.1, True)])
 def test_auto_keeps_bfloat16_only_above_the_bar(tmp_path, monkeypatch, compile_late, bar, is_exact):
     monkeypatch.setattr(device, "has_bfloat16", lambda _: True)
+    monkeypatch.setattr(device, "has_int8", lambda: False)
     monkeypatch.setattr(bert, "_MIN_COSINE", bar)
     vectors = embed(bert.load(write_tiny_bert(tmp_path), LoadOptions()), TEXTS, truncate=True)
     assert np.allclose(vectors, EXPECTED["tiny"]["plain"], atol=1e-5, rtol=0) == is_exact

@@ -57,7 +57,7 @@ def run_partitioned(root):
         found[kind] = {
             "ids": [result.token_ids for result in results],
             "logprobs": [entry.logprob for entry in results[0].logprobs],
-            "shares": shares(vars(runtime._model._weights)),
+            "shares": shares(vars(runtime._model._layers._weights)),
             "device": runtime.device,
         }
         runtime.close()

@@ -48,12 +48,12 @@ class Encoder:
         for text, start, length in block.spans:
             tokens, span = ids[text, :length], slice(start, start + length)
             packed[0, span] = tokens
-            packed[1, span] = _positions(self.config, tokens)
+            packed[1, span] = position_ids(self.config, tokens)
             packed[2, span] = text + 1  # The padding's owner is 0.
         return model.encode(self.config, self.weights, *packed.reshape(3, block.rows, block.width))
 
 
-def _positions(config: EncoderConfig, tokens: Tensor) -> Tensor:
+def position_ids(config: EncoderConfig, tokens: Tensor) -> Tensor:
     if config.padding_id is None:
         return np.arange(len(tokens))
     is_counted = tokens != config.padding_id

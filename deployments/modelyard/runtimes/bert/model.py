@@ -13,7 +13,7 @@ from modelyard.runtimes.bert.config import EncoderConfig
 from modelyard.runtimes.jax_common.device import EXACT
 
 RELATIVE_BUCKETS = 32
-_RELATIVE_REACH = 128
+RELATIVE_REACH = 128
 
 
 class Affine(NamedTuple):
@@ -64,7 +64,7 @@ def _embed(
     is_visible = owners[:, None, :, None] == owners[:, None, None, :]
     bias = jnp.zeros((), jnp.float32)
     if tables.relative_bias is not None:
-        bias = tables.relative_bias[_relative_buckets(ids.shape[1])].transpose(2, 0, 1)
+        bias = tables.relative_bias[relative_buckets(ids.shape[1])].transpose(2, 0, 1)
     return _normalize(summed, tables.norm, config.epsilon), jnp.where(is_visible, bias, -1e30)
 
 
@@ -107,11 +107,11 @@ def _activate(inputs: Array, name: str) -> Array:
     return jnp.maximum(inputs, 0) if name == "relu" else jax.nn.gelu(inputs, approximate=True)
 
 
-def _relative_buckets(width: int) -> Tensor:
+def relative_buckets(width: int) -> Tensor:
     """MPNet's (query, key) buckets: half for each direction, exact when near, then logarithmic."""
     ahead = np.arange(width)[None, :] - np.arange(width)[:, None]
     distance, half, exact = np.abs(ahead), RELATIVE_BUCKETS // 2, RELATIVE_BUCKETS // 4
-    octaves = np.log2(np.maximum(distance, exact) / exact) / np.log2(_RELATIVE_REACH / exact)
+    octaves = np.log2(np.maximum(distance, exact) / exact) / np.log2(RELATIVE_REACH / exact)
     far = np.minimum(exact + (octaves * (half - exact)).astype(np.int32), half - 1)
     buckets: Tensor = np.where(distance < exact, distance, far) + half * (ahead > 0)
     return buckets

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
+from typing import Protocol
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,22 +19,24 @@ from modelyard.runtimes.bert.packing import Packer
 from modelyard.runtimes.bert.tokenizer import TextTokenizer
 from modelyard.runtimes.bert.weights import read_weights
 from modelyard.runtimes.jax_common.device import place
+from modelyard.runtimes.sample_texts import HELD_OUT
 
 logger = logging.getLogger(__name__)
 
 TOKENS_SIGNATURE = "tokens"
 _MIN_COSINE = 0.999
-_PROBES = (
-    "",
-    "Where is my card?",
-    "The committee met on 3 March 2021, and put off its vote until the audit was done.",
-    "Das Wetter in 東京 ist heute schön!",
-)
+
+
+class Embedder(Protocol):
+    @property
+    def config(self) -> EncoderConfig: ...
+
+    def embed(self, ids: Tensor, lengths: Tensor) -> Tensor: ...
 
 
 class BertRuntime:
-    def __init__(self, encoder: Encoder, tokenizer: TextTokenizer, device: str) -> None:
-        self._encoder: Encoder | None = encoder
+    def __init__(self, encoder: Embedder, tokenizer: TextTokenizer, device: str) -> None:
+        self._encoder: Embedder | None = encoder
         self._tokenizer = tokenizer
         self._vocabulary = encoder.config.vocabulary
         self.device = device
@@ -100,6 +103,11 @@ def _load(path: Path, options: LoadOptions) -> BertRuntime:
     encoder = Encoder(config, read_weights(modules.transformer, config, placement), modules, packer)
 
     options.progress("compiling")
+    if placement.tries_int8:
+        from modelyard.runtimes.bert.int8_encoder import quantized
+
+        if fast := quantized(encoder, tokenizer, options.precision):
+            return BertRuntime(fast, tokenizer, placement.description)
     if options.precision == "auto" and placement.dtype != jnp.float32:
         weights = read_weights(modules.transformer, config, replace(placement, dtype=jnp.float32))
         encoder = _if_faithful(encoder, replace(encoder, weights=weights), tokenizer)
@@ -118,8 +126,8 @@ def _if_faithful(fast: Encoder, exact: Encoder, tokenizer: TextTokenizer) -> Enc
     return exact
 
 
-def _embed_probes(encoder: Encoder, tokenizer: TextTokenizer) -> Tensor:
-    inputs, _ = tokenizer.encode(_PROBES, True)
+def _embed_probes(encoder: Embedder, tokenizer: TextTokenizer) -> Tensor:
+    inputs, _ = tokenizer.encode(HELD_OUT, True)
     return encoder.embed(inputs["input_ids"], inputs["lengths"])
 
 

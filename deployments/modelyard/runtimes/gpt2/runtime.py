@@ -5,9 +5,11 @@ from pathlib import Path
 from modelyard.core.contracts import LanguageRuntime, LoadOptions
 from modelyard.generation.runtime import EngineRuntime, Pair
 from modelyard.generation.scheduler import Job
+from modelyard.runtimes.gpt2.jax_layers import Gpt2JaxLayers
 from modelyard.runtimes.gpt2.model import Gpt2Model
 from modelyard.runtimes.gpt2.network import Architecture
 from modelyard.runtimes.gpt2.weights import read_config, read_end_tokens, read_weights
+from modelyard.runtimes.jax_common.decoder import Layers
 from modelyard.runtimes.jax_common.device import place
 from modelyard.runtimes.jax_common.tokenizer import CheckpointTokenizer
 
@@ -27,5 +29,12 @@ def load(path: Path, options: LoadOptions) -> LanguageRuntime[Job, Pair]:
         activation=config.activation_function,
         on_cpu=placement.device.platform == "cpu",
     )
-    model = Gpt2Model(architecture, weights, placement, options.max_batch_size, end_tokens)
+    slots = options.max_batch_size
+    layers: Layers | None = None
+    if placement.tries_int8:
+        from modelyard.runtimes.gpt2.int8_layers import quantized
+
+        layers = quantized(architecture, weights, tokenizer, options)
+    layers = layers or Gpt2JaxLayers(architecture, weights, placement, slots)
+    model = Gpt2Model(layers, placement, slots, end_tokens)
     return EngineRuntime(model, tokenizer, placement.description)

@@ -6,15 +6,17 @@ running streams, so only steps sample.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from modelyard.core.errors import InferenceFailed, InvalidRequest, ModelyardError
+from modelyard.core.tensors import Tensor
 from modelyard.generation.contract import Choice, Occupant
 from modelyard.runtimes.jax_common import sampling
-from modelyard.runtimes.jax_common.programs import TILE, DecoderPrograms
+from modelyard.runtimes.jax_common.device import Placement
+from modelyard.runtimes.jax_common.programs import TILE, SamplingPrograms
 from modelyard.runtimes.jax_common.rows import bucket_for
 
 _NOT_FINITE = "The model's output is not finite. Its weights may be damaged."
@@ -28,18 +30,52 @@ class Run(NamedTuple):
     tokens: Sequence[int]
 
 
-class Decoder(ABC):
-    """A subclass sets the attributes, and runs its layers."""
+class Layers(ABC):
+    """A network and its caches, in JAX or in int8. A subclass sets the attributes."""
 
-    _programs: DecoderPrograms
-    _caches: list[Any]
-    _head: Any
-    _vocabulary: int
-    _width: int
+    vocabulary: int
+    width: int
+    positions: int
+    buckets: tuple[int, ...]
+    """The numbers of rows that `decode` may be asked for."""
+
+    def begin(self, occupants: Sequence[Occupant]) -> None:  # noqa: B027
+        """Run the encoder, if there is one."""
 
     @abstractmethod
-    def _forward(self, block: Any, runs: Sequence[Run], rows: int, row_tokens: int) -> Any:
-        """Pass the runs through `block` for each layer. Returns [rows * row_tokens, width]."""
+    def prefill(self, runs: Sequence[Run]) -> Iterator[Tensor]:
+        """Cache runs of up to `TILE` tokens, and yield each one's states, [tokens, width]."""
+
+    @abstractmethod
+    def decode(self, runs: Sequence[Run], rows: int) -> Any:
+        """Cache runs of one token. Returns their logits, padded to [rows, vocabulary]."""
+
+    @abstractmethod
+    def logits(self, states: Tensor) -> Any:
+        """[TILE, width] -> [TILE, vocabulary]."""
+
+    @abstractmethod
+    def copy_slot(self, origin: int, destination: int, positions: int) -> None: ...
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Be usable again after a failure."""
+
+
+class Decoder:
+    def __init__(
+        self, layers: Layers, placement: Placement, slots: int, end_tokens: frozenset[int]
+    ) -> None:
+        self.slots = slots
+        self.end_tokens = end_tokens
+        self.max_prompt_tokens = layers.positions
+        self._layers = layers
+        self._programs = SamplingPrograms(
+            placement, layers.buckets, layers.vocabulary, layers.positions
+        )
+
+    def reset(self) -> None:
+        self._layers.reset()
 
     def admit(self, occupants: Sequence[Occupant]) -> list[list[Choice] | ModelyardError]:
         runs = []
@@ -49,35 +85,28 @@ class Decoder(ABC):
                 Run(occupant, at, tokens[at : at + TILE]) for at in range(0, len(tokens), TILE)
             ]
 
-        buckets = self._programs.prefill_buckets
+        self._layers.begin(occupants)
         predictions = []
-        while runs:
-            rows = bucket_for(min(len(runs), buckets[-1]), buckets)
-            batch, runs = runs[:rows], runs[rows:]
-            hidden = self._forward(self._programs.prefill[rows], batch, rows, TILE)
-            # Waiting here makes a failure this admission's, and not the next step's.
-            states = np.asarray(hidden).reshape(rows, TILE, -1)
-            for (occupant, start, _), row in zip(batch, states, strict=False):
-                if occupant.scored_from is not None:
-                    # The state at one position predicts the token at the next.
-                    end = min(start + 1 + TILE, len(occupant.prompt))
-                    for at in range(max(start + 1, occupant.scored_from), end):
-                        predictions.append((occupant, occupant.prompt[at], row[at - start - 1]))
+        for (occupant, start, _), states in zip(runs, self._layers.prefill(runs), strict=True):
+            if occupant.scored_from is not None:
+                # The state at one position predicts the token at the next.
+                end = min(start + 1 + TILE, len(occupant.prompt))
+                for at in range(max(start + 1, occupant.scored_from), end):
+                    predictions.append((occupant, occupant.prompt[at], states[at - start - 1]))
 
         scored = self._score(predictions)
         return [_finite(scored.get(occupant, [])) for occupant in occupants]
 
     def step(self, occupants: Sequence[Occupant]) -> list[Choice | ModelyardError]:
         programs = self._programs
-        rows = bucket_for(len(occupants), programs.decode_buckets)
+        rows = bucket_for(len(occupants), self._layers.buckets)
         runs = [
             Run(o, len(o.prompt) + len(o.generated) - 1, (o.generated or o.prompt)[-1:])
             for o in occupants
         ]
-        hidden = self._forward(programs.decode[rows], runs, rows, 1)
-        logits = adjusted = programs.head[rows](self._head, hidden)
+        logits = adjusted = self._layers.decode(runs, rows)
         if any(sampling.is_penalised(occupant.request) for occupant in occupants):
-            penalties = sampling.penalties_for(occupants, rows, programs.positions)
+            penalties = sampling.penalties_for(occupants, rows, self._layers.positions)
             adjusted = programs.penalise[rows](logits, penalties)
         tokens = np.asarray(programs.sample[rows](adjusted, sampling.sampling_for(occupants, rows)))
 
@@ -91,19 +120,18 @@ class Decoder(ABC):
         ]
 
     def fork(self, occupant: Occupant, slot: int) -> None:
-        numbers = np.array([occupant.slot, slot, len(occupant.prompt) + len(occupant.generated)])
-        for layer, cache in enumerate(self._caches):
-            self._caches[layer] = self._programs.copy_slot(cache, *numbers.astype(np.int32))
+        self._layers.copy_slot(occupant.slot, slot, len(occupant.prompt) + len(occupant.generated))
 
-    def _check_tokens(self, occupant: Occupant) -> None:
+    def check(self, occupant: Occupant) -> None:
+        vocabulary = self._layers.vocabulary
         for field, tokens in [
             ("prompt", occupant.source or occupant.prompt),
             ("already_generated", occupant.request.already_generated),
         ]:
             for position, token in enumerate(tokens):
-                if not 0 <= token < self._vocabulary:
+                if not 0 <= token < vocabulary:
                     raise InvalidRequest(
-                        f"{field}: expected token ids from 0 to {self._vocabulary - 1}, "
+                        f"{field}: expected token ids from 0 to {vocabulary - 1}, "
                         f"got {token} at position {position}"
                     )
 
@@ -114,9 +142,10 @@ class Decoder(ABC):
         scored: dict[Occupant, list[Choice]] = {}
         for at in range(0, len(predictions), TILE):
             owners, targets, states = zip(*predictions[at : at + TILE], strict=True)
-            hidden, tokens = np.zeros((TILE, self._width), np.float32), np.zeros(TILE, np.int32)
+            hidden = np.zeros((TILE, self._layers.width), np.float32)
+            tokens = np.zeros(TILE, np.int32)
             hidden[: len(owners)], tokens[: len(owners)] = states, targets
-            logits = self._programs.head[TILE](self._head, hidden)
+            logits = self._layers.logits(hidden)
             choices = self._with_logprobs(owners, logits, tokens)
             for owner, choice in zip(owners, choices, strict=True):
                 scored.setdefault(owner, []).append(choice)

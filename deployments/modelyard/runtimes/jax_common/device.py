@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ class Placement:
     """One for each partition."""
     dtype: Any
     """Of the matmuls' operands: `jnp.float32` or `jnp.bfloat16`."""
+    tries_int8: bool = False
+    """Whether a transformer is to be quantised, if it can be, from its weights in float32."""
 
     @property
     def device(self) -> Any:
@@ -81,6 +84,14 @@ def place(options: LoadOptions) -> Placement:
             if devices[0].platform == "cpu"
             else "Give the model a GPU for each partition.",
         )
+    on_one_cpu = devices[0].platform == "cpu" and wanted == 1
+    if options.precision == "int8" and not on_one_cpu:
+        raise LoadError(
+            "precision int8 runs on a CPU, in one partition",
+            "Set gpus to 0 and leave partitions out, or choose another precision.",
+        )
+    if options.precision == "int8" or (options.precision == "auto" and on_one_cpu and has_int8()):
+        return Placement((devices[0],), jnp.float32, tries_int8=True)
     return Placement(tuple(devices[:wanted]), choose_dtype(options.precision, devices[0]))
 
 
@@ -93,15 +104,22 @@ def choose_dtype(precision: Precision, device: Any) -> Any:
 def has_bfloat16(device: Any) -> bool:
     """Whether the hardware multiplies bfloat16 itself. Emulating it is slower than float32."""
     if device.platform == "cpu":
-        with contextlib.suppress(OSError):
-            return bool(
-                {"avx512_bf16", "amx_bf16"} & set(Path("/proc/cpuinfo").read_text().split())
-            )
-        return False
+        return bool({"avx512_bf16", "amx_bf16"} & _cpu_flags())
     capability = str(getattr(device, "compute_capability", ""))
     if capability.replace(".", "").isdigit():
         return float(capability) >= 8
     return bool(device.platform == "tpu")
+
+
+def has_int8() -> bool:
+    """Whether this is a CPU that the int8 kernels were written for, and they can be compiled."""
+    return "avx2" in _cpu_flags() and find_spec("numba") is not None
+
+
+def _cpu_flags() -> set[str]:
+    with contextlib.suppress(OSError):
+        return set(Path("/proc/cpuinfo").read_text().split())
+    return set()
 
 
 def enable_compilation_cache() -> None:

@@ -1,4 +1,4 @@
-"""Every program that a decoder runs, compiled ahead for each bucket.
+"""A decoder's programs are compiled ahead for each bucket.
 
 A compiled program refuses a shape that it was not made for, so nothing can compile later.
 """
@@ -56,52 +56,23 @@ class Compiler:
         return Program(self._pending[-1])
 
 
-class DecoderPrograms:
-    """Each kind of program is a dict keyed by the number of rows.
-
-    `block` takes its weights, the cache, the hidden states, the rows, and then `context`.
-    """
+class SamplingPrograms:
+    """Each kind of program is a dict keyed by the number of rows."""
 
     def __init__(
-        self,
-        compiler: Compiler,
-        *,
-        block: Callable[..., Any],
-        block_weights: Any,
-        cache: Any,
-        head: Callable[..., Any],
-        head_weights: Any,
-        decode_buckets: tuple[int, ...],
-        prefill_buckets: tuple[int, ...],
-        on_cpu: bool,
-        context: Callable[[int], tuple[Any, ...]] = lambda rows: (),
+        self, placement: Placement, buckets: tuple[int, ...], vocabulary: int, positions: int
     ) -> None:
-        self.decode_buckets = decode_buckets
-        self.prefill_buckets = prefill_buckets
-        self.positions: int = cache.shape[1] * attention.PAGE
-        vocabulary, width = head_weights.weight.shape
-        add, spec = compiler.add, compiler.spec
-
-        def add_block(rows: int, tokens: int) -> Program:
-            arguments = (spec(rows * tokens, width), compiler.rows(rows), *context(rows))
-            return add(block, block_weights, cache, *arguments, donate=1)
-
-        self.prefill = {rows: add_block(rows, TILE) for rows in prefill_buckets}
-        self.decode = {rows: add_block(rows, 1) for rows in decode_buckets}
-        self.copy_slot = add(attention.copy_slot, cache, *[spec(dtype=np.int32)] * 3, donate=0)
-
-        sample = partial(sampling.sample, in_turn=on_cpu)
+        sample = partial(sampling.sample, in_turn=placement.device.platform == "cpu")
         self.penalise: dict[int, Program] = {}
         self.sample: dict[int, Program] = {}
-        for rows in decode_buckets:
-            logits = spec(rows, vocabulary)
-            penalties = sampling.penalties_for([], rows, self.positions)
-            self.penalise[rows] = add(sampling.penalise, logits, penalties)
-            self.sample[rows] = add(sample, logits, sampling.sampling_for([], rows))
-
-        self.head: dict[int, Program] = {}
         self.log_probabilities: dict[int, Program] = {}
-        for rows in sorted({*decode_buckets, TILE}):
-            logits, tokens = spec(rows, vocabulary), spec(rows, dtype=np.int32)
-            self.head[rows] = add(head, head_weights, spec(rows, width))
-            self.log_probabilities[rows] = add(sampling.log_probabilities, logits, tokens)
+        with Compiler(placement) as compiler:
+            add, spec = compiler.add, compiler.spec
+            for rows in buckets:
+                logits = spec(rows, vocabulary)
+                penalties = sampling.penalties_for([], rows, positions)
+                self.penalise[rows] = add(sampling.penalise, logits, penalties)
+                self.sample[rows] = add(sample, logits, sampling.sampling_for([], rows))
+            for rows in sorted({*buckets, TILE}):
+                logits, tokens = spec(rows, vocabulary), spec(rows, dtype=np.int32)
+                self.log_probabilities[rows] = add(sampling.log_probabilities, logits, tokens)

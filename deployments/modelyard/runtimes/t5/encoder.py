@@ -55,7 +55,7 @@ class Encoder:
 
     def encode(self, occupants: Sequence[Occupant], memories: list[Any]) -> None:
         """Fill each occupant's slot in every layer's memory."""
-        for pack in self._packs(occupants):
+        for pack in packs(occupants, self._pack):
             size = bucket_for(sum(len(occupant.source) for occupant in pack), self._buckets)
             ids, layout = np.zeros(size, np.int32), np.zeros((3, size), np.int32)
             slots, positions, lengths = layout
@@ -76,13 +76,15 @@ class Encoder:
         # Waiting here makes a failure this admission's, and not the next step's.
         memories[-1].block_until_ready()
 
-    def _packs(self, occupants: Sequence[Occupant]) -> Iterator[list[Occupant]]:
-        pack: list[Occupant] = []
-        tokens = 0
-        for occupant in occupants:
-            if pack and tokens + len(occupant.source) > self._pack:
-                yield pack
-                pack, tokens = [], 0
-            pack.append(occupant)
-            tokens += len(occupant.source)
-        yield pack
+
+def packs(occupants: Sequence[Occupant], size: int) -> Iterator[list[Occupant]]:
+    """Runs of occupants whose sources have up to `size` tokens in all. A longer one goes alone."""
+    pack: list[Occupant] = []
+    tokens = 0
+    for occupant in occupants:
+        if pack and tokens + len(occupant.source) > size:
+            yield pack
+            pack, tokens = [], 0
+        pack.append(occupant)
+        tokens += len(occupant.source)
+    yield pack

@@ -6,8 +6,10 @@ from modelyard.core.contracts import LanguageRuntime, LoadOptions
 from modelyard.generation.runtime import EngineRuntime, Pair
 from modelyard.generation.scheduler import Job
 from modelyard.runtimes.jax_common.checkpoint import read_checkpoint
+from modelyard.runtimes.jax_common.decoder import Layers
 from modelyard.runtimes.jax_common.device import place
 from modelyard.runtimes.t5.config import Config, read_config
+from modelyard.runtimes.t5.jax_layers import T5JaxLayers
 from modelyard.runtimes.t5.model import T5Model
 from modelyard.runtimes.t5.network import Architecture
 from modelyard.runtimes.t5.t5x_format import NativeCheckpoint, find_checkpoint
@@ -30,7 +32,14 @@ def load(path: Path, options: LoadOptions) -> LanguageRuntime[Job, Pair]:
         activation=config.activation,
         on_cpu=placement.device.platform == "cpu",
     )
-    model = T5Model(architecture, config, weights, placement, options.max_batch_size)
+    slots = options.max_batch_size
+    layers: Layers | None = None
+    if placement.tries_int8:
+        from modelyard.runtimes.t5.int8_layers import quantized
+
+        layers = quantized(config, weights, tokenizer, options)
+    layers = layers or T5JaxLayers(architecture, config, weights, placement, slots)
+    model = T5Model(layers, placement, slots, frozenset([config.eos_token_id]))
     return EngineRuntime(model, tokenizer, placement.description, config.decoder_start_token_id)
 
 

@@ -1,0 +1,33 @@
+"""How Numba compiles the kernels: at import, for this CPU, and once for each machine."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from llvmlite.binding import get_host_cpu_name
+
+from modelyard.core.cache import cache_folder
+
+# Sums may be reordered, but a NaN must stay one: it is how damaged weights are noticed.
+_OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+
+# Numba notices a change to a kernel's own file, but not to what that file imports.
+_sources = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
+_version = f"{get_host_cpu_name()}-{hashlib.sha256(_sources).hexdigest()[:12]}"
+numba.config.CACHE_DIR = str(cache_folder("numba") / _version)
+
+Decorator = Callable[[Callable[..., Any]], Any]
+
+inlined: Decorator = numba.njit(forceinline=True, **_OPTIONS)
+
+
+def kernel(signature: str, parallel: bool = False) -> Decorator:
+    """With a signature a kernel refuses other types, so nothing can compile later."""
+    only_prange = numba.core.cpu.ParallelOptions(False)
+    only_prange.enabled = only_prange.prange = parallel
+    decorator: Decorator = numba.njit(
+        signature, nogil=True, cache=True, parallel=only_prange, **_OPTIONS
+    )
+    return decorator

@@ -1,0 +1,57 @@
+"""What GPT-2 and T5 share in int8. No shape is fixed, so there is no padding to compute."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from modelyard.core.tensors import Tensor
+from modelyard.runtimes.int8.attention import Cache, Spans
+from modelyard.runtimes.int8.dense import Dense
+from modelyard.runtimes.int8.elementwise import Norm
+from modelyard.runtimes.jax_common.decoder import Layers, Run
+
+RUNS_AT_ONCE = 12
+
+
+class Int8Layers(Layers):
+    """A subclass sets the attributes, and runs its blocks."""
+
+    matrices: list[Dense]
+    _caches: list[Cache]
+    _head_norm: Norm
+    _head: Dense
+
+    @abstractmethod
+    def _forward(self, tokens: Tensor, slots: Tensor, spans: Spans) -> Tensor:
+        """Three descriptions of the same tokens -> [tokens, width]."""
+
+    def prefill(self, runs: Sequence[Run]) -> Iterator[Tensor]:
+        for start in range(0, len(runs), RUNS_AT_ONCE):
+            batch = runs[start : start + RUNS_AT_ONCE]
+            yield from np.split(self.states(batch), np.cumsum([len(r.tokens) for r in batch[:-1]]))
+
+    def decode(self, runs: Sequence[Run], rows: int) -> Tensor:
+        logits = np.empty((rows, self.vocabulary), np.float32)
+        logits[len(runs) :] = 0
+        self._head(self._head_norm(self.states(runs)), logits[: len(runs)])
+        return logits
+
+    def logits(self, states: Tensor) -> Tensor:
+        return self._head(self._head_norm(states))
+
+    def copy_slot(self, origin: int, destination: int, positions: int) -> None:
+        for cache in self._caches:
+            cache.copy(origin * self.positions, destination * self.positions, positions)
+
+    def reset(self) -> None:
+        """A failure leaves the caches in place."""
+
+    def states(self, runs: Sequence[Run]) -> Tensor:
+        described = [
+            (token, occupant.slot, position)
+            for occupant, start, tokens in runs
+            for position, token in enumerate(tokens, start)
+        ]
+        tokens, slots, positions = np.array(described, np.int64).T.copy()
+        return self._forward(tokens, slots, Spans(slots * self.positions, positions + 1, positions))
