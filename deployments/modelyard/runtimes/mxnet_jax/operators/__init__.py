@@ -11,7 +11,9 @@ from modelyard.runtimes.mxnet_jax.operators import (  # noqa: F401
     pooling,
     products,
     reductions,
+    regions,
     resizing,
+    sampling,
     sequences,
     shapes,
 )

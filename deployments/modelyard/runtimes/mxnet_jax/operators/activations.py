@@ -97,7 +97,12 @@ def log_softmax(
 
 @operator("softmin", layout=Layout.EITHER, axis="axis")
 def softmin(
-    x: Array, *, axis: int = -1, temperature: float | None = None, dtype: DType | None = None
+    x: Array,
+    *,
+    axis: int = -1,
+    temperature: float | None = None,
+    dtype: DType | None = None,
+    use_length: Literal[False] | None = False,
 ) -> Array:
     return softmax(-x, axis=axis, temperature=temperature, dtype=dtype)
 
@@ -113,7 +118,9 @@ def softmax_activation(x: Array, *, mode: Literal["instance", "channel"] = "inst
     ignores=[*_LOSS_SETTINGS, "ignore_label", "use_ignore", "out_grad", "smooth_alpha"],
 )
 def softmax_output(x: Array, *, multi_output: bool = False, preserve_shape: bool = False) -> Array:
-    if multi_output or preserve_shape:
+    # MXNet's manual says that the other axes are flattened. But its CPU build hands four axes of
+    # float32 to oneDNN, which takes the last, and the answers are to be those of `type: mxnet`.
+    if multi_output or preserve_shape or (x.ndim == 4 and x.dtype == jnp.float32):
         return jax.nn.softmax(x, 1 if multi_output else -1)
     return jax.nn.softmax(x.reshape(len(x), -1)).reshape(x.shape)
 
@@ -126,6 +133,7 @@ def logistic_output(x: Array) -> Array:
 @operator("LinearRegressionOutput", "MAERegressionOutput", ignores=_LOSS_SETTINGS)
 @operator("SVMOutput", ignores=["margin", "regularization_coefficient", "use_linear"])
 @operator("MakeLoss", "make_loss", ignores=[*_LOSS_SETTINGS, "valid_thresh"])
+@operator("_contrib_gradientmultiplier", ignores=["scalar", "is_int"])
 def plain_output(x: Array) -> Array:
     return x
 

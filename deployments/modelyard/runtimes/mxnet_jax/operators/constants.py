@@ -50,6 +50,11 @@ def arange(
     return _count(int(-((start - stop) / step // 1)) * repeat, start, step, repeat)
 
 
+@operator("_eye")
+def eye(*, N: int, M: int = 0, k: int = 0, dtype: DType = "float32") -> Array:
+    return jnp.eye(N, M or N, k, dtype)
+
+
 @operator("_contrib_arange_like")
 def arange_like(
     x: Array, *, start: float = 0, step: float = 1, repeat: int = 1, axis: int | None = None

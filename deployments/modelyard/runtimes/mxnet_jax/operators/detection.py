@@ -56,6 +56,13 @@ def decode_boxes(
     return _to_corners(jnp.concatenate([centres, jnp.exp(growth) * anchors[..., 2:]], -1))
 
 
+@operator("_contrib_box_iou")
+def overlaps(a: Array, b: Array, *, format: _Format = "corner") -> Array:
+    """Each box of `a` with each of `b`."""
+    a, b = (_to_corners(a), _to_corners(b)) if format == "center" else (a, b)
+    return _overlap(a.reshape(*a.shape[:-1], *[1] * (b.ndim - 1), 4), b)
+
+
 @operator("_contrib_MultiBoxDetection")
 def detections(
     probabilities: Array,
@@ -143,19 +150,27 @@ def _suppress(
     boxes: Array, groups: Array | None, valid: Array, is_too_close: Callable[[Array], Array]
 ) -> Array:
     """Which boxes no better one of their group overlaps. The valid ones come first, best first."""
-    areas = jnp.maximum(boxes[:, 2:] - boxes[:, :2], 0).prod(-1)
 
     def visit(index: Array, kept: Array) -> Array:
-        box = boxes[index]
-        sides = jnp.minimum(boxes[:, 2:], box[2:]) - jnp.maximum(boxes[:, :2], box[:2])
-        shared = jnp.maximum(sides, 0).prod(-1)
-        beaten = is_too_close(shared / (areas + areas[index] - shared))
+        beaten = is_too_close(_overlap(boxes, boxes[index]))
         if groups is not None:
             beaten &= groups == groups[index]
         return kept & ~(beaten & kept[index] & (jnp.arange(len(boxes)) > index))
 
     survivors: Array = lax.fori_loop(0, valid.sum(), visit, valid)
     return survivors
+
+
+def _overlap(a: Array, b: Array) -> Array:
+    """Intersection over union."""
+    shared = _area(jnp.maximum(a[..., :2], b[..., :2]), jnp.minimum(a[..., 2:], b[..., 2:]))
+    union = _area(a[..., :2], a[..., 2:]) + _area(b[..., :2], b[..., 2:]) - shared
+    return jnp.where(shared > 0, shared / union, 0)
+
+
+def _area(low: Array, high: Array) -> Array:
+    sides = jnp.maximum(high - low, 0)
+    return sides[..., 0] * sides[..., 1]
 
 
 def _compact(rows: Array, kept: Array) -> Array:

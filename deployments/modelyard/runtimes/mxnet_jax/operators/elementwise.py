@@ -40,7 +40,10 @@ _UNARY: dict[str, Callable[[Array], Array]] = {
     "erf": lax.erf,
     "erfinv": lax.erf_inv,
     "gammaln": lax.lgamma,
+    "gamma": jax.scipy.special.gamma,
     "fix": jnp.trunc,
+    "_contrib_sign_ste": jnp.sign,
+    "_contrib_round_ste": lax.round,
     "round": lax.round,  # Halves go away from zero,
     "rint": lambda x: jnp.where(x - jnp.floor(x) <= 0.5, jnp.floor(x), jnp.ceil(x)),  # or down.
 }
@@ -50,9 +53,12 @@ def _modulo(a: Array, b: Array) -> Array:
     return jnp.where(b == 0, 0, a % b)
 
 
-def _divide(a: Array, b: Array) -> Array:
+def divide(a: Array, b: Array) -> Array:
     """Integers are rounded towards zero, as in C."""
-    return lax.div(*jnp.broadcast_arrays(a, b))
+    if a.dtype != jnp.float32:
+        return lax.div(*jnp.broadcast_arrays(a, b))
+    # XLA multiplies by the reciprocal of a shared divisor. In float32, floor(41 / 41) is then 0.
+    return (a.astype(jnp.float64) / b).astype(jnp.float32)
 
 
 # The function, then its names: for equal shapes, broadcasting, a scalar, and a scalar on the left.
@@ -73,7 +79,7 @@ _ARITHMETIC: list[tuple[_Binary, str, str, str, str]] = [
     ),
     (jnp.multiply, "elemwise_mul _mul _Mul", "broadcast_mul", "_mul_scalar _MulScalar", ""),
     (
-        _divide,
+        divide,
         "elemwise_div _div _Div",
         "broadcast_div",
         "_div_scalar _DivScalar",
@@ -163,6 +169,16 @@ def smooth_l1(x: Array, *, scalar: float = 1) -> Array:
 @operator("Cast", "cast", "amp_cast", layout=Layout.EITHER)
 def cast(x: Array, *, dtype: DType) -> Array:
     return x.astype(dtype)
+
+
+def _common_dtype(attributes: Attributes, inputs: Sequence[str], output: int) -> str:
+    choose = min if attributes["cast_narrow"] else max
+    return choose(inputs, key=lambda name: np.dtype(name).itemsize)
+
+
+@operator("amp_multicast", outputs=lambda given: given["num_outputs"], dtype=_common_dtype)
+def cast_alike(*inputs: Array, num_outputs: int, cast_narrow: bool = False) -> tuple[Array, ...]:
+    return inputs
 
 
 @operator("where", dtype=dtype_of_input(1))

@@ -75,6 +75,11 @@ def gather_nd(x: Array, indices: Array) -> Array:
     return x.at[tuple(indices.astype(jnp.int64))].get(mode="fill")
 
 
+@operator("diag")
+def diagonal(x: Array, *, k: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    return jnp.diag(x, k) if x.ndim == 1 else jnp.diagonal(x, k, axis1, axis2)
+
+
 @operator("one_hot")
 def one_hot(
     indices: Array,

@@ -1,7 +1,7 @@
 """Dense layers and dot products."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import Array
@@ -58,7 +58,13 @@ def batch_dot(a: Array, b: Array, *, transpose_a: bool = False, transpose_b: boo
 
 @operator("_linalg_gemm2", "linalg_gemm2")
 def scaled_product(
-    a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool = False, alpha: float = 1
+    a: Array,
+    b: Array,
+    *,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    alpha: float = 1,
+    axis: Literal[-2] = -2,
 ) -> Array:
     return alpha * batch_dot(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
 
@@ -70,18 +76,35 @@ def divide_by_root_of_width(x: Array) -> Array:
 
 @operator("_contrib_interleaved_matmul_selfatt_qk")
 def attention_scores(projections: Array, *, heads: int) -> Array:
-    queries, keys, _ = _by_head(projections, heads)
-    return jnp.einsum("qbd,kbd->bqk", divide_by_root_of_width(queries), keys, precision=EXACT)
+    queries, keys, _ = _by_head(projections, heads, 3)
+    return _scores(queries, keys)
 
 
 @operator("_contrib_interleaved_matmul_selfatt_valatt")
 def attended_values(projections: Array, attention: Array, *, heads: int) -> Array:
-    _, _, values = _by_head(projections, heads)
+    return _mix(attention, _by_head(projections, heads, 3)[2], heads)
+
+
+@operator("_contrib_interleaved_matmul_encdec_qk")
+def cross_attention_scores(queries: Array, keys_values: Array, *, heads: int) -> Array:
+    return _scores(_by_head(queries, heads, 1)[0], _by_head(keys_values, heads, 2)[0])
+
+
+@operator("_contrib_interleaved_matmul_encdec_valatt")
+def cross_attended_values(keys_values: Array, attention: Array, *, heads: int) -> Array:
+    return _mix(attention, _by_head(keys_values, heads, 2)[1], heads)
+
+
+def _scores(queries: Array, keys: Array) -> Array:
+    return jnp.einsum("qbd,kbd->bqk", divide_by_root_of_width(queries), keys, precision=EXACT)
+
+
+def _mix(attention: Array, values: Array, heads: int) -> Array:
     mixed = jnp.einsum("bqk,kbd->qbd", attention, values, precision=EXACT)
-    return mixed.reshape(*projections.shape[:2], -1)
+    return mixed.reshape(len(mixed), -1, heads * values.shape[-1])
 
 
-def _by_head(projections: Array, heads: int) -> Array:
-    """(time, batch, heads * 3 * width) -> (3, time, batch * heads, width)."""
+def _by_head(projections: Array, heads: int, parts: int) -> Array:
+    """(time, batch, heads * parts * width) -> (parts, time, batch * heads, width)."""
     time, batch, _ = projections.shape
-    return jnp.moveaxis(projections.reshape(time, batch * heads, 3, -1), 2, 0)
+    return jnp.moveaxis(projections.reshape(time, batch * heads, parts, -1), 2, 0)

@@ -1,0 +1,91 @@
+"""Every operator against real MXNet. `python -m benchmarks.mxnet_agreement` tries more seeds."""
+
+import json
+import re
+
+import jax
+import numpy as np
+import pytest
+
+from modelyard.runtimes.mxnet.checkpoint import read_checkpoint
+from modelyard.runtimes.mxnet_jax.attributes import parse
+from modelyard.runtimes.mxnet_jax.lowering import evaluate
+from modelyard.runtimes.mxnet_jax.operators import OPERATORS
+from modelyard.runtimes.mxnet_jax.operators.table import Setting
+from modelyard.runtimes.mxnet_jax.plan import build_plan
+from modelyard.runtimes.mxnet_jax.weights import prepare_weights
+from tests.fixtures.isolation import REPOSITORY
+from tests.fixtures.mxnet_graphs import (
+    ask_mxnet,
+    difference,
+    disagreement,
+    is_answered,
+    run_in_mxnet,
+)
+from tests.fixtures.mxnet_operator_cases import FAMILIES, write_cases
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("operators")
+    write_cases(folder, seed=0)
+    ask_mxnet(folder)
+    return folder
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_operators_answer_and_refuse_as_mxnet_does(cases, family):
+    found = {case.name: disagreement(case) for case in sorted((cases / family).iterdir())}
+    assert {name: fault for name, fault in found.items() if fault} == {}
+
+
+def test_mxnet_has_answered_for_every_operator_in_the_table(cases):
+    graphs = [read_checkpoint(case).graph for case in cases.glob("*/*") if is_answered(case)]
+    used = {node.op for graph in graphs for node in graph.nodes}
+    # A family may draw either of two names for one function.
+    compared = {id(OPERATORS[name]) for name in used - {"null"}}
+    assert [name for name, entry in OPERATORS.items() if id(entry) not in compared] == []
+
+
+def test_names_and_defaults_are_those_in_mxnets_own_registry(tmp_path):
+    run_in_mxnet(REPOSITORY / "tests/fixtures/mxnet_registry.py", tmp_path / "registry.json")
+    registry = json.loads((tmp_path / "registry.json").read_text())
+    for name, entry in OPERATORS.items():
+        for attribute, ours in entry.defaults.items():
+            if found := re.search("default='?([^']*)", registry[name].get(attribute, "")):
+                theirs = parse(found[1], entry.attributes[attribute])
+                if name == "_image_normalize":  # It repeats its default for each channel.
+                    theirs = theirs[:1]
+                assert ours == pytest.approx(theirs), f"{attribute} of {name}"
+        assert name in registry
+
+
+@pytest.mark.parametrize("family", ["convolution", "deconvolution", "products", "sampling"])
+def test_what_a_gpu_would_run_is_full_float32_and_gives_mxnets_answers(cases, family):
+    """The CPU has kernels of its own. This runs the other devices' program, on the CPU."""
+    for case in sorted((cases / family).iterdir()):
+        with jax.enable_x64():
+            lowered, arguments, names = lower_for_a_gpu(case)
+            assert_full_precision(lowered)
+            outputs = dict(zip(names, map(np.asarray, lowered.compile()(*arguments)), strict=True))
+        assert difference(outputs, dict(np.load(case / "outputs.npz"))) is None
+
+
+@pytest.mark.parametrize(("family", "case"), [("recurrent", "0-2"), ("resizing", "0-0")])
+def test_products_inside_other_operators_are_full_float32_too(cases, family, case):
+    with jax.enable_x64():
+        assert_full_precision(lower_for_a_gpu(cases / family / case)[0])
+
+
+def lower_for_a_gpu(case):
+    checkpoint = read_checkpoint(case)
+    plan, weights = prepare_weights(checkpoint, build_plan(checkpoint), np.float32)
+    inputs = [np.load(case / "inputs.npz")[name] for name in plan.inputs]
+    setting = Setting(on_cpu=False, open_size=inputs[0].shape[checkpoint.inputs[0].batch_axis])
+    lowered = jax.jit(lambda *arrays: evaluate(plan, setting, *arrays)).lower(weights, inputs)
+    return lowered, (weights, inputs), checkpoint.graph.output_names
+
+
+def assert_full_precision(lowered):
+    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", lowered.as_text())
+    assert {line.count("HIGHEST") for line in products} == {2}
