@@ -6,6 +6,7 @@ from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
 
+from modelyard.console.routes import console_routes
 from modelyard.core.errors import excerpt
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.key_gate import HEALTH_PROBES, KeyGate
@@ -21,6 +22,7 @@ from modelyard.protocols.wire.keys import ApiKeys
 
 
 def build_http_app(gateway: Gateway, keys: ApiKeys) -> Starlette:
+    console = console_routes()
     routes = [
         *openai.ROUTES,
         *native.ROUTES,
@@ -29,8 +31,9 @@ def build_http_app(gateway: Gateway, keys: ApiKeys) -> Starlette:
         endpoint("GET", "/v1/models/{rest:path}", get_model),
         *open_inference.ROUTES,
         endpoint("GET", "/openapi.json", get_openapi),
+        *console,
     ]
-    gate = Middleware(KeyGate, keys, HEALTH_PROBES)
+    gate = Middleware(KeyGate, keys, HEALTH_PROBES | {route.path for route in console})
     app = Starlette(
         routes=routes, middleware=[gate], exception_handlers={HTTPException: _no_such_route}
     )

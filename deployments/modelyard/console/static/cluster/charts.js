@@ -1,0 +1,54 @@
+// The live charts, each with a line a model, and a legend that reads out one moment.
+
+import { el } from "../common/dom.js";
+import { duration, number } from "../common/format.js";
+import { linearTicks, logarithmicTicks, plot } from "./plot.js";
+
+const CHARTS = [
+  { key: "rate", title: "Request rate", unit: "per second", format: number, ticks: linearTicks },
+  // An encoder and a language model are orders of magnitude apart.
+  { key: "latency", title: "Latency", unit: "95th percentile", format: duration, ticks: logarithmicTicks },
+  { key: "batch", title: "Batch size", unit: "mean", format: number, ticks: linearTicks },
+];
+
+export function showCharts(container, watch) {
+  container.append(...CHARTS.map((chart) => chartCard(chart, watch)));
+}
+
+function chartCard({ key, title, unit, format, ticks }, watch) {
+  const area = el("div", { class: "plot", onpointermove: point, onpointerleave: point });
+  const legend = el("ul", { class: "legend" });
+  let pointerX = null;
+
+  function point(event) {
+    const left = area.getBoundingClientRect().left;
+    pointerX = event.type === "pointerleave" ? null : event.clientX - left;
+    draw();
+  }
+
+  function draw() {
+    if (!area.clientWidth) return; // Behind the form that asks for a key.
+    const { points } = watch.traffic;
+    const lines = Object.keys(watch.models)
+      .map((name) => ({
+        name,
+        colour: watch.colourOf(name),
+        values: points.map(({ models }) => models.get(name)?.[key] ?? null),
+      }))
+      .filter(({ values }) => values.some(Boolean));
+    const times = points.map(({ time }) => time);
+    const size = { width: area.clientWidth, height: area.clientHeight };
+    const { drawing, moment } = plot({ times, lines, ticks, format, pointerX, ...size });
+    area.replaceChildren(drawing);
+    const entries = lines.map(({ name, colour, values }) => {
+      const reading = el("b", {}, values[moment] === null ? "–" : format(values[moment]));
+      return el("li", { class: "series", "--colour": colour }, `${name} `, reading);
+    });
+    legend.replaceChildren(...(lines.length ? entries : [el("li", {}, "No requests lately")]));
+  }
+
+  watch.subscribe(draw);
+  new ResizeObserver(draw).observe(area);
+  const caption = el("figcaption", {}, el("h3", {}, title), el("span", { class: "hint" }, unit));
+  return el("figure", { class: "card chart", "aria-label": title }, caption, area, legend);
+}

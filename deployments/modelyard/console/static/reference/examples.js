@@ -1,0 +1,35 @@
+// Values for a route's form to start from.
+
+import { modelsFor } from "../common/tasks.js";
+
+const TASKS = [
+  [/completions|generate|score/, "generate"],
+  [/embeddings|similarity/, "embed"],
+  [/\/classify/, "classify"],
+  [/./, "predict"],
+];
+const VALUES = {
+  prompt: "Once upon a time",
+  text_input: "Once upon a time",
+  input: "My new card has not arrived yet",
+  query: "How old are you?",
+  candidates: ["What is your age?", "It will rain tomorrow."],
+};
+// Where a field's name does not say enough.
+const BODIES = [
+  [/:predict$/, { instances: ["A sentence to try"] }],
+  [/:classify$|:regress$/, { examples: [{ x: 1 }] }],
+  [/\/infer$/, { inputs: [{ name: "x", shape: [1], datatype: "FP32", data: [1] }] }],
+  [/^\/v1\/score$/, { inputs: ["The capital of France is"], targets: [" Paris"] }],
+];
+
+const matching = (choices, path) => choices.find(([pattern]) => pattern.test(path))?.[1];
+
+export const exampleModel = (path, models) =>
+  modelsFor(matching(TASKS, path), models)[0] ?? Object.keys(models)[0];
+
+export function exampleBody(path, { required = [], properties }, model) {
+  const valueOf = (name) => (properties[name].enum ? model : (VALUES[name] ?? "Some text"));
+  const fields = Object.fromEntries(required.map((name) => [name, valueOf(name)]));
+  return { ...fields, ...matching(BODIES, path) };
+}

@@ -1,0 +1,54 @@
+// One route: its fields, and a form that sends it.
+
+import { el } from "../common/dom.js";
+import { codeArea, field, row, select } from "../common/fields.js";
+import { jsonText, jsonView, textView } from "../common/json.js";
+import { workbench } from "../common/workbench.js";
+import { exampleBody, exampleModel } from "./examples.js";
+import { fieldTable, resolve } from "./schema.js";
+
+export function operationView(operation, api, models) {
+  const { method, path, summary } = operation;
+  const heading = el(
+    "summary",
+    {},
+    el("span", { class: "method", "data-method": method }, method),
+    el("code", {}, path),
+    el("span", { class: "hint" }, summary),
+  );
+  const view = el("details", { class: "operation" }, heading);
+  const fill = () => view.append(...contentOf(operation, api, models));
+  view.addEventListener("toggle", fill, { once: true });
+  return view;
+}
+
+function contentOf({ path, parameters, requestBody }, api, models) {
+  const model = exampleModel(path, models);
+  const initial = { model, version: models[model].versions.at(-1) ?? 1 };
+  const controls = new Map(parameters.map((p) => [p.name, parameterControl(p, initial[p.name])]));
+  const schema = requestBody && resolve(requestBody.content["application/json"].schema, api);
+  const body = schema && codeArea(jsonText(exampleBody(path, schema, model)), 8);
+  const bench = workbench({
+    fields: [
+      controls.size > 0 && row([...controls].map(([name, control]) => field(name, control))),
+      body && field("Request", body, el("p", { class: "hint" }, schema.description)),
+    ],
+    placeholder: "The answer appears here.",
+    request: () => ({
+      path: path.slice(1).replace(/\{(\w+)\}/g, (_, n) => encodeURIComponent(controls.get(n).value)),
+      body: body?.value,
+    }),
+    async show(response, output) {
+      const isJson = response.headers.get("Content-Type")?.includes("json");
+      output.append((isJson ? jsonView : textView)(await response.text()));
+      return `Status ${response.status}`;
+    },
+  });
+  return schema ? [fieldTable(schema, api), bench] : [bench];
+}
+
+function parameterControl({ schema }, initial) {
+  const control = schema.enum ? select(schema.enum) : el("input", { required: true });
+  control.value = initial ?? "";
+  return control;
+}
