@@ -29,6 +29,8 @@ class ConfigFile:
             # `serve run` reads the file as UTF-8, so nothing else may pass here.
             text = path.read_text(encoding="utf-8")
             document, tree = yaml.safe_load(text), yaml.compose(text, yaml.SafeLoader)
+        except FileNotFoundError:
+            raise ConfigError(f"{path}: does not exist; `modelyard init` writes a config") from None
         except OSError as error:
             raise ConfigError(f"{path}: {error.strerror}") from None
         except UnicodeDecodeError:
