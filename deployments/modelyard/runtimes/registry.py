@@ -18,7 +18,7 @@ _CUDA_PACKAGES = {
 class RuntimeEntry:
     module: str
     kind: Literal["tensor", "language"]
-    framework: Literal["tensorflow", "litert", "jax", "mxnet"]
+    framework: str
     default_batch_size: int
 
     @property
