@@ -1,1 +1,18 @@
-"""A typed client."""
+"""A typed client: over HTTP from anywhere, or over a Serve handle inside the cluster."""
+
+from modelyard.client.asynchronous import AsyncClient
+from modelyard.client.blocking import Client
+from modelyard.client.completions import Completion, Options
+from modelyard.client.connection import Unreachable
+from modelyard.core.calls import LabelScore
+from modelyard.core.generation import TokenLogprob
+
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "Completion",
+    "LabelScore",
+    "Options",
+    "TokenLogprob",
+    "Unreachable",
+]

@@ -14,6 +14,7 @@ from modelyard.core.errors import ConfigError, ModelyardError, excerpt, summariz
 DEFAULT_URL = "http://127.0.0.1:8000"
 URL_VARIABLE = "MODELYARD_URL"
 KEY_VARIABLE = "MODELYARD_API_KEY"
+TIMED_OUT = "No answer came within the client's timeout."
 
 _KINDS: dict[int, type[ModelyardError]] = {
     400: errors.InvalidRequest,
@@ -113,7 +114,7 @@ class Connection:
         try:
             yield
         except (httpx.ReadTimeout, httpx.WriteTimeout):
-            raise errors.DeadlineExceeded("No answer came within the client's timeout.") from None
+            raise errors.DeadlineExceeded(TIMED_OUT) from None
         except httpx.RequestError as error:
             where = self._url.netloc.decode()
             raise Unreachable(f"No answer from {where} ({summarize(error)}).") from error

@@ -92,8 +92,9 @@ def _as_tensor(name: object, value: Any) -> Tensor:
         array = np.asarray(value)
     except ValueError:
         raise InvalidRequest(f"{field}: its rows differ in length") from None
-    if array.dtype.kind in "biufc":
-        return array
+    if array.dtype.kind in "biufc" or array.dtype.name == "bfloat16":
+        # A packed tensor's dtype has no byte order.
+        return array if array.dtype.isnative else array.astype(array.dtype.name)
     # Again as objects: NumPy turns numbers among strings into text, and drops trailing zero bytes.
     items = np.asarray(value, dtype=object).flat
     strings = (item if isinstance(item, bytes) else as_text(field, item) for item in items)

@@ -69,7 +69,10 @@ async def infer(
     signature = parameters.get("signature_name") or None
     if signature is not None and not isinstance(signature, str):
         raise InvalidRequest(f"parameters.signature_name: should be text, got {excerpt(signature)}")
-    call = PredictCall(named, signature, outputs=tuple(outputs), exact_dtypes=True, version=version)
+    exact = parameters.get("cast_inputs") is not True
+    call = PredictCall(
+        named, signature, outputs=tuple(outputs), exact_dtypes=exact, version=version
+    )
     return await gateway.predict(model, call)
 
 

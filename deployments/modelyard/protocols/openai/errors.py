@@ -8,6 +8,8 @@ _CODES = {
     404: "model_not_found",
     413: "request_too_large",
     429: "rate_limit_exceeded",
+    503: "model_unavailable",
+    504: "deadline_exceeded",
 }
 
 
