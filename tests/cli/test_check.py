@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -44,6 +45,15 @@ def test_every_mistake_is_reported_with_its_line(tmp_path, monkeypatch, encoding
         f"c.yaml:11: args.models.b.source: {tmp_path}/nowhere does not exist",
         "c.yaml:12: args.models.b.max_batchsize: unknown key; did you mean 'max_batch_size'?",
     ]
+
+
+def test_json_has_the_same_mistakes(tmp_path):
+    (tmp_path / "c.yaml").write_text(FAULTY)
+    result = CliRunner().invoke(app, ["check", str(tmp_path / "c.yaml"), "--json"])
+    report = json.loads(result.stdout)
+    assert (result.exit_code, report["valid"]) == (1, False)
+    assert [mistake["line"] for mistake in report["mistakes"]] == [1, 8, 11, 12]
+    assert report["mistakes"][1]["message"] == "args.models.a: is given twice"
 
 
 @pytest.mark.parametrize(

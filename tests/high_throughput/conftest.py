@@ -1,15 +1,14 @@
-"""The committed RayService's Serve config and variables, on a local Ray.
+"""The committed RayService's Serve config and variables, started by `modelyard up`.
 
-Its high-throughput settings change how every call travels.
+The high-throughput settings change how every call travels.
 """
 
 import json
-import tempfile
 
 import pytest
 import yaml
 
-from tests.fixtures.cluster import Cluster, free_port
+from tests.fixtures.cluster import BIN, Cluster, wait_until
 from tests.fixtures.isolation import REPOSITORY
 
 KEY = "a-key-for-tests"
@@ -27,39 +26,32 @@ def worker(ray_service):
 
 
 @pytest.fixture(scope="package")
-def cluster(ray_service, worker, tmp_path_factory, mxnet_models):
+def pod_variables(worker):
+    cache = worker["volumeMounts"][0]["mountPath"]
+    env = {variable["name"]: variable.get("value", KEY) for variable in worker["env"]}
+    return {name: value for name, value in env.items() if not value.startswith(cache)}
+
+
+@pytest.fixture(scope="package")
+def cluster(ray_service, worker, pod_variables, tmp_path_factory, mxnet_models):
     config = yaml.safe_load(ray_service["spec"]["serveConfigV2"])
     models = config["applications"][0]["args"]["models"]
     for name in models.keys() - {"intent"}:
         models[name]["min_replicas"] = 0
+    models["use"]["min_replicas"] = 1  # It fails, since the tests' TF Hub is a closed port.
     models["wide"] = {**models["intent"], "source": str(mxnet_models / "wide")}
+    models["asleep"] = {**models["intent"], "min_replicas": 0}
 
-    cache = worker["volumeMounts"][0]["mountPath"]
-    env = {variable["name"]: variable.get("value", KEY) for variable in worker["env"]}
-    env = {name: value for name, value in env.items() if not value.startswith(cache)}
+    # Serve's own settings are left to `modelyard up`, and a test compares them with the pod's.
+    env = {name: value for name, value in pod_variables.items() if "RAY_SERVE" not in name}
     # What KubeRay adds, for `authOptions` and from the pod's limits.
-    env["RAY_AUTH_MODE"], env["RAY_AUTH_TOKEN"] = "token", "a-token-for-tests"
+    env["RAY_AUTH_TOKEN"] = "a-token-for-tests"
     env["RAY_OVERRIDE_RESOURCES"] = json.dumps({"CPU": worker["resources"]["limits"]["cpu"]})
 
-    # Short, since HAProxy's socket paths hold a node's id and must fit in 107 bytes.
-    with tempfile.TemporaryDirectory(prefix="hap", ignore_cleanup_errors=True) as folder:
-        env |= private_haproxy(folder)
-        with Cluster(config, tmp_path_factory.mktemp("up"), env, grpc=True) as up:
-            up.key = KEY
-            up.http.headers["Authorization"] = f"Bearer {KEY}"
-            yield up.wait_until_settled()
-
-
-def private_haproxy(folder):
-    """By default its files and ports are fixed, and would be those of the user's own cluster."""
-    files = ["CONFIG_FILE_LOC", "SERVER_STATE_FILE", "LOG_TARGET"]
-    files += ["SOCKET_PATH", "EXPORTER_SOCKET_PATH", "METRICS_SOCKET_PATH"]
-    settings = {f"HAPROXY_{name}": f"{folder}/{n}" for n, name in enumerate(files)}
-    settings["HAPROXY_SERVER_STATE_BASE"] = folder
-    for name in ("HAPROXY_METRICS", "HAPROXY_STATS", "FALLBACK_PROXY_HTTP", "FALLBACK_PROXY_GRPC"):
-        settings[f"{name}_PORT"] = free_port()
-    # Ranges, in which Serve passes over any port that is taken.
-    for protocol, first in (("HTTP", 28000), ("GRPC", 29000)):
-        settings[f"DIRECT_INGRESS_MIN_{protocol}_PORT"] = first
-        settings[f"DIRECT_INGRESS_MAX_{protocol}_PORT"] = first + 999
-    return {f"RAY_SERVE_{name}": str(value) for name, value in settings.items()}
+    command = (BIN / "modelyard", "up")
+    with Cluster(config, tmp_path_factory.mktemp("up"), env, command, grpc=True) as up:
+        up.key = KEY
+        up.http.headers["Authorization"] = f"Bearer {KEY}"
+        up.wait_until_settled()
+        wait_until(lambda: "Ctrl-C stops it" in up.log, what="The last line of `modelyard up`")
+        yield up

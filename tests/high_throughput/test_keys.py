@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import httpx
 import pytest
 from tritonclient.utils import InferenceServerException
@@ -12,8 +15,9 @@ def test_http_needs_the_key_but_its_probes_do_not(cluster):
             assert stranger.get(path, headers={"X-API-Key": "a-wrong-key"}).status_code == 401
             assert cluster.http.get(path).status_code == 200
         assert stranger.get("/healthz").status_code == 200
-    assert cluster.key not in cluster.log
-    assert "a-wrong-key" not in cluster.log
+    logs = cluster.log + Path(re.search("Its log is (.*)", cluster.log)[1]).read_text()
+    assert cluster.key not in logs
+    assert "a-wrong-key" not in logs
 
 
 def test_grpc_needs_the_key_but_its_probes_do_not(cluster):

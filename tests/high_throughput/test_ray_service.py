@@ -8,6 +8,12 @@ def test_the_embedded_config_serves_its_models_through_haproxy(cluster):
     assert listeners(cluster)[cluster.port] == "haproxy"
 
 
+def test_the_pods_have_the_settings_that_this_cluster_runs_with(cluster, pod_variables):
+    raylet = next(one for one in cluster.processes() if one.name() == "raylet").environ()
+    for name in ("RAY_SERVE_THROUGHPUT_OPTIMIZED", "RAY_SERVE_ENABLE_HA_PROXY"):
+        assert raylet[name] == pod_variables[name] == "1"
+
+
 def test_the_secret_turns_keys_on(cluster):
     assert httpx.get(f"{cluster.url}/v1/status", trust_env=False).status_code == 401
 

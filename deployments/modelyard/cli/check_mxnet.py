@@ -1,4 +1,4 @@
-"""`modelyard check-mxnet`: whether a checkpoint can move to `type: mxnet-jax`, and at what speed."""
+"""`modelyard check-mxnet`: whether a checkpoint can move to `mxnet-jax`, and at what speed."""
 
 import re
 from typing import Annotated
@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from modelyard.cli.failures import reported_failures
-from modelyard.core.contracts import LoadOptions
 
 EXAMPLE = "Example: modelyard check-mxnet models/detector --shape data=1,3,480,640"
 
@@ -28,6 +27,7 @@ def check_mxnet(
 ) -> None:
     """Run a checkpoint in MXNet and in JAX, and compare their answers and speeds."""
     from modelyard.cli.inspect import _printable as printable
+    from modelyard.core.contracts import LoadOptions
     from modelyard.inspection.engine_comparison import both_engines
     from modelyard.sources.fetch import fetch
     from modelyard.sources.versions import list_versions

@@ -23,8 +23,20 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 DEFAULT_CONFIG = Path("serve_config.yaml")
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"modelyard {version('modelyard')}, with Ray {version('ray')}")
+        raise typer.Exit
+
+
 @app.callback(epilog="Example: modelyard init && modelyard up")
-def modelyard() -> None:
+def modelyard(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
     """One Ray Serve cluster for TensorFlow, JAX and MXNet models."""
 
 

@@ -24,7 +24,7 @@ FIRST_RETRY_SECONDS = 5.0
 LAST_RETRY_SECONDS = 60.0
 UNUSED_GPU = (
     "It was given a GPU but runs on the CPU, because {framework} cannot use one here. "
-    "Install the `cuda` extra and NVIDIA's driver, or set `gpus: 0`."
+    "Run `pip install 'modelyard[cuda]'` and install NVIDIA's driver, or set `gpus: 0`."
 )
 
 Model = TypeVar("Model")

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from ray.serve._private.haproxy import get_haproxy_binary
 
@@ -69,8 +70,9 @@ def obstacle_to_haproxy(address: Address) -> str | None:
 @contextmanager
 def ray_environment(address: Address, haproxy: bool) -> Iterator[dict[str, str]]:
     """The user's own variables win over all but the few that the cluster depends on."""
-    root = tempfile.gettempdir()
-    root = root if len(os.fsencode(root)) <= _LONGEST_TEMPORARY_ROOT else "/tmp"
+    root = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    if len(os.fsencode(root)) > _LONGEST_TEMPORARY_ROOT or not Path(root).is_dir():
+        root = "/tmp"
     # A private folder, since HAProxy's admin socket is open to whoever can reach it.
     with tempfile.TemporaryDirectory(prefix="hap", dir=root, ignore_cleanup_errors=True) as folder:
         defaults = _DEFAULTS | (_high_throughput(address, folder) if haproxy else {})

@@ -1,0 +1,89 @@
+"""What `modelyard up` and `status` say when they cannot start. None of these starts Ray."""
+
+import socket
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from modelyard.cli.main import app
+from modelyard.cli.up import command
+from modelyard.cli.up.address import Address
+from modelyard.cli.up.settings import obstacle_to_haproxy, ray_environment
+from tests.fixtures.cluster import config_with, free_port
+from tests.fixtures.tfhub_server import http_server
+
+INTENT = {"type": "mxnet", "source": "example://banking77"}
+
+
+def refusal(*arguments, env=None):
+    result = CliRunner().invoke(app, list(map(str, arguments)), env=env)
+    assert (result.exit_code, result.stdout) == (1, "")
+    (line,) = result.stderr.splitlines()
+    return line
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(model=INTENT, **options):
+        config = config_with(models={"intent": model})
+        config["http_options"]["port"] = free_port()
+        (tmp_path / "c.yaml").write_text(yaml.safe_dump(config | options))
+        return tmp_path / "c.yaml"
+
+    return write
+
+
+@pytest.fixture
+def busy_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        yield listener.getsockname()[1]
+
+
+def test_a_busy_port(write, busy_port):
+    assert refusal("up", write(http_options={"host": "127.0.0.1", "port": busy_port})) == (
+        f"Port {busy_port} is in use: stop the program that has it, or change http_options.port."
+    )
+
+
+def test_a_busy_grpc_port(write, busy_port):
+    grpc = {"port": busy_port, "grpc_servicer_functions": ["modelyard.grpc.add_services"]}
+    assert refusal("up", write(grpc_options=grpc)).endswith("change grpc_options.port.")
+
+
+def test_a_wrong_python(write, monkeypatch):
+    monkeypatch.setattr(command, "PYTHON", (3, 99))
+    assert refusal("up", write()).startswith("Modelyard needs Python 3.99 and this is 3.11: ")
+
+
+def test_a_mistake_in_the_config(write):
+    assert "did you mean 'mxnet'?" in refusal("up", write(INTENT | {"type": "mxnt"}))
+
+
+def test_no_config(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "modelyard init" in refusal("up")
+
+
+def test_keys_that_are_set_but_empty(write):
+    assert "no key would pass" in refusal("up", write(), env={"MODELYARD_API_KEYS": " "})
+
+
+def test_status_without_a_cluster():
+    assert "Start it with `modelyard up`" in refusal("status", "--url", f"127.0.0.1:{free_port()}")
+
+
+def test_status_of_something_else():
+    with http_server(lambda handler: handler.reply(200, b"<html>")) as server:
+        assert "is not Modelyard" in refusal("status", "--url", server.url)
+
+
+def test_a_host_that_haproxy_cannot_use_is_explained():
+    assert obstacle_to_haproxy(Address("127.0.0.1", 8000, "/", None)) is None
+    assert "slower default proxy" in obstacle_to_haproxy(Address("127.0.0.2", 8000, "/", None))
+
+
+def test_haproxys_own_ports_avoid_those_of_the_config():
+    with ray_environment(Address("127.0.0.1", 8600, "/", 9500), haproxy=True) as environment:
+        ports = [v for k, v in environment.items() if k.startswith("RAY_SERVE") and "_PORT" in k]
+    assert len({*ports, "8600", "9500"}) == 6
