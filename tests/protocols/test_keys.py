@@ -71,3 +71,9 @@ def test_the_openapi_document_has_every_api_route():
 )
 def test_listening_beyond_loopback_without_keys_is_warned_of(config, has_keys, warned):
     assert bool(exposure_warning(config, has_keys)) == warned
+
+
+def test_a_route_prefix_without_its_slash_leads_to_the_console():
+    client = TestClient(client_with("secret").app, root_path="/team")
+    response = client.get("/team")
+    assert (response.status_code, response.url.path) == (200, "/team/")

@@ -20,7 +20,7 @@ class KeyGate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
         if self._keys.required and scope["type"] != "lifespan":
-            path = scope["path"].removeprefix(scope.get("root_path", ""))
+            path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
             try:
                 if path not in self._open_paths:
                     self._keys.check(Headers(scope=scope))

@@ -28,7 +28,7 @@ function modelCard(name, colour) {
   const element = el(
     "li",
     { class: "card model", "--colour": colour, "aria-label": name },
-    el("div", { class: "title" }, el("h3", { class: "series" }, name), type, state),
+    el("div", { class: "title" }, el("div", {}, el("h3", { class: "series" }, name), type), state),
     el(
       "dl",
       {},

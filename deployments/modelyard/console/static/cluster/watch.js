@@ -1,10 +1,11 @@
 // Follows the cluster through /v1/status and /metrics, neither of which wakes a model.
 
-import { getJson, send } from "../common/api.js";
+import { send } from "../common/api.js";
 import { parseMetrics } from "./prometheus.js";
 import { Traffic } from "./traffic.js";
 
 const POLL_MILLISECONDS = 2000;
+const PATIENCE_SECONDS = 15;
 const COLOURS = 8;
 
 export class Watch {
@@ -45,8 +46,9 @@ export class Watch {
 
   async #look() {
     try {
-      this.models = (await getJson("v1/status")).models;
-      const page = await (await send({ path: "metrics" })).text();
+      const get = (path) => send({ path, seconds: PATIENCE_SECONDS });
+      this.models = (await (await get("v1/status")).json()).models;
+      const page = await (await get("metrics")).text();
       this.traffic.record(parseMetrics(page), Date.now() / 1000);
       this.error = null;
     } catch (error) {

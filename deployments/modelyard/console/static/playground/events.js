@@ -6,7 +6,7 @@ export async function* eventsOf(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
   for (;;) {
-    const { value, done } = await reader.read();
+    const { value, done } = await reader.read().catch(() => ({ done: true }));
     if (done) throw new Error("The stream broke off before its end.");
     const events = (unfinished + value).split("\n\n");
     unfinished = events.pop();

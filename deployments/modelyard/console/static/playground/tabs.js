@@ -15,9 +15,10 @@ export function showTabs(container, builders) {
     };
   });
   const built = new Set();
+  let current = tabs[0];
 
   async function show() {
-    const shown = tabs.find(({ fragment }) => fragment === location.hash) ?? tabs[0];
+    const shown = (current = tabs.find(({ fragment }) => fragment === location.hash) ?? current);
     for (const tab of tabs) {
       tab.button.ariaSelected = String(tab === shown);
       tab.button.tabIndex = tab === shown ? 0 : -1;

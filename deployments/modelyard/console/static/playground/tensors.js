@@ -3,10 +3,10 @@
 import { getJson } from "../common/api.js";
 import { el, failure } from "../common/dom.js";
 import { codeArea, field, options, row, select } from "../common/fields.js";
-import { jsonView } from "../common/json.js";
+import { jsonText, jsonView } from "../common/json.js";
+import { predictBody, signatureTable } from "../common/signatures.js";
 import { workbench } from "../common/workbench.js";
 import { modelPicker } from "./model-picker.js";
-import { exampleBody, signatureTable } from "./signatures.js";
 
 export function tensors(watch) {
   const model = modelPicker("predict", watch);
@@ -70,7 +70,7 @@ export function tensors(watch) {
     const chosen = signatures[signature.value];
     description.replaceChildren(chosen ? signatureTable(chosen) : "");
     try {
-      body.value = chosen ? exampleBody(signature.value, chosen) : "";
+      body.value = chosen ? jsonText(predictBody(signature.value, chosen)) : "";
     } catch (error) {
       body.value = "";
       description.append(failure(error));

@@ -1,5 +1,7 @@
 // Values for a route's form to start from.
 
+import { getJson } from "../common/api.js";
+import { exampleInputs, predictBody } from "../common/signatures.js";
 import { modelsFor } from "../common/tasks.js";
 
 const TASKS = [
@@ -32,4 +34,18 @@ export function exampleBody(path, { required = [], properties }, model) {
   const valueOf = (name) => (properties[name].enum ? model : (VALUES[name] ?? "Some text"));
   const fields = Object.fromEntries(required.map((name) => [name, valueOf(name)]));
   return { ...fields, ...matching(BODIES, path) };
+}
+
+/** A tensor route's body that fits `model`. Null unless it is ready, since asking would wake it. */
+export async function fittedBody(path, model) {
+  if (!/:predict$|\/infer$/.test(path)) return null;
+  if ((await getJson("v1/status")).models[model].state !== "ready") return null;
+  const { metadata } = await getJson(`v1/models/${model}/metadata`);
+  const signatures = metadata.signature_def.signature_def;
+  const name = "serving_default" in signatures ? "serving_default" : Object.keys(signatures)[0];
+  if (path.endsWith(":predict")) return predictBody(name, signatures[name]);
+  const { inputs } = await getJson(`v2/models/${model}`);
+  const datatypeOf = (input) => inputs.find(({ name }) => name === input.name).datatype;
+  const examples = exampleInputs(signatures[name]);
+  return { inputs: examples.map((input) => ({ datatype: datatypeOf(input), ...input })) };
 }

@@ -4,7 +4,7 @@ import { el } from "../common/dom.js";
 import { codeArea, field, row, select } from "../common/fields.js";
 import { jsonText, jsonView, textView } from "../common/json.js";
 import { workbench } from "../common/workbench.js";
-import { exampleBody, exampleModel } from "./examples.js";
+import { exampleBody, exampleModel, fittedBody } from "./examples.js";
 import { fieldTable, resolve } from "./schema.js";
 
 export function operationView(operation, api, models) {
@@ -44,7 +44,23 @@ function contentOf({ path, parameters, requestBody }, api, models) {
       return `Status ${response.status}`;
     },
   });
+  if (body && controls.has("model")) followModel(path, controls.get("model"), body);
   return schema ? [fieldTable(schema, api), bench] : [bench];
+}
+
+/** Fits the request to the chosen model, but never replaces what the user has typed. */
+function followModel(path, model, body) {
+  async function fit() {
+    const chosen = model.value;
+    // If the model cannot say what it takes, running the request tells why.
+    const fitted = await fittedBody(path, chosen).catch(() => null);
+    if (!fitted || chosen !== model.value) return;
+    body.defaultValue = jsonText(fitted);
+    body.dispatchEvent(new Event("input", { bubbles: true }));
+  }
+
+  model.addEventListener("input", fit);
+  fit();
 }
 
 function parameterControl({ schema }, initial) {

@@ -1,8 +1,7 @@
 // A signature from TF Serving's metadata, as a table and as a request to start from.
 
-import { el } from "../common/dom.js";
-import { count } from "../common/format.js";
-import { jsonText } from "../common/json.js";
+import { el } from "./dom.js";
+import { count } from "./format.js";
 
 const MOST_ELEMENTS = 200_000; // A 224 x 224 colour image fits.
 
@@ -22,16 +21,20 @@ export function signatureTable({ inputs, outputs }) {
 }
 
 /** In the columnar form, which also takes scalars and inputs with no rows in common. */
-export function exampleBody(name, signature) {
-  const inputs = Object.entries(signature.inputs).map(([input, tensor]) => {
+export function predictBody(name, signature) {
+  const inputs = exampleInputs(signature).map(({ name, data }) => [name, data]);
+  return { signature_name: name, inputs: Object.fromEntries(inputs) };
+}
+
+export function exampleInputs({ inputs, method_name }) {
+  return Object.entries(inputs).map(([name, tensor]) => {
     const shape = (shapeOf(tensor) ?? [-1]).map((size) => (size < 0 ? 1 : size));
     const elements = shape.reduce((product, size) => product * size, 1);
     if (elements > MOST_ELEMENTS) {
-      throw new Error(`The input ${input} has ${count(elements, "element")}: too many to fill in.`);
+      throw new Error(`The input ${name} has ${count(elements, "element")}: too many to fill in.`);
     }
-    return [input, filled(shape, exampleElement(tensor.dtype, signature.method_name))];
+    return { name, shape, data: filled(shape, exampleElement(tensor.dtype, method_name)) };
   });
-  return jsonText({ signature_name: name, inputs: Object.fromEntries(inputs) });
 }
 
 function exampleElement(dtype, method) {
