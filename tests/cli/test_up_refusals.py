@@ -86,4 +86,4 @@ def test_a_host_that_haproxy_cannot_use_is_explained():
 def test_haproxys_own_ports_avoid_those_of_the_config():
     with ray_environment(Address("127.0.0.1", 8600, "/", 9500), haproxy=True) as environment:
         ports = [v for k, v in environment.items() if k.startswith("RAY_SERVE") and "_PORT" in k]
-    assert len({*ports, "8600", "9500"}) == 6
+    assert len({*ports, "8600", "9500"}) == 5

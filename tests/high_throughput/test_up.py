@@ -50,7 +50,7 @@ def test_every_port_beyond_loopback_is_announced(cluster):
         if one.status == psutil.CONN_LISTEN and one.pid in pids
         if not one.laddr.ip.endswith(("127.0.0.1", "::1"))
     }
-    announced = re.search(r"beyond loopback.*? ports ([\d, ]+)", cluster.log)[1]
+    announced = re.search(r"beyond loopback.*? ports ([\d, ]+) and", cluster.log)[1]
     assert exposed <= set(map(int, announced.split(", ")))
     assert cluster.port not in exposed
 

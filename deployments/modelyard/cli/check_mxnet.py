@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from modelyard.cli.failures import reported_failures
+from modelyard.cli.terminal import printable
 
 EXAMPLE = "Example: modelyard check-mxnet models/detector --shape data=1,3,480,640"
 
@@ -26,7 +27,6 @@ def check_mxnet(
     seconds: Annotated[float, typer.Option(min=0, help="How long to time the engines.")] = 2,
 ) -> None:
     """Run a checkpoint in MXNet and in JAX, and compare their answers and speeds."""
-    from modelyard.cli.inspect import _printable as printable
     from modelyard.core.contracts import LoadOptions
     from modelyard.inspection.engine_comparison import both_engines
     from modelyard.sources.fetch import fetch

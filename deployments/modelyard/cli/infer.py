@@ -1,5 +1,7 @@
 """`modelyard infer`: its options and its closing summary."""
 
+import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -70,6 +72,7 @@ def infer(
         bool, _option("Output", "Add prediction_tokens.", "--output-ids")
     ] = False,
     merge: Annotated[bool, _option("Output", "Join the chunks into one file.")] = True,
+    as_json: Annotated[bool, _option("Output", "Print the summary as JSON.", "--json")] = False,
     shard_id: Annotated[int | None, _option("Running", "This job's shard.", default="0")] = None,
     num_shards: Annotated[int | None, _option("Running", "One job each.", default="1")] = None,
     batch_size: Annotated[
@@ -110,9 +113,15 @@ def infer(
         "inputs_key": inputs_key or None,
         "input_fields": [name for names in input_fields or () for name in names.split(",")],
     }
+    del options["as_json"]
     with reported_failures():
         summary = offline.infer(**options, progress=True)
-    _report(summary)
+    if as_json:
+        typer.echo(json.dumps(asdict(summary), default=str))
+    else:
+        _report(summary)
+    if summary.errors:
+        raise typer.Exit(EXIT_BAD_RECORDS)
 
 
 def _report(summary: "Summary") -> None:
@@ -130,4 +139,3 @@ def _report(summary: "Summary") -> None:
             typer.echo(f"  {error}", err=True)
         if unlisted := summary.errors - len(summary.first_errors):
             typer.echo(f"  and {unlisted:,} more", err=True)
-        raise typer.Exit(EXIT_BAD_RECORDS)

@@ -8,6 +8,7 @@ from dataclasses import asdict
 
 import typer
 
+from modelyard.cli.terminal import printable
 from modelyard.core.signatures import Signature
 from modelyard.inspection.findings import Findings
 from modelyard.inspection.suggestions import Request, config_entry, example_request, model_name
@@ -39,9 +40,9 @@ def signature_lines(signature: Signature) -> Iterator[str]:
         traits.append("stateful")
     if signature.fixed_batch:
         traits.append(f"runs batches of {signature.fixed_batch}")
-    yield _printable(f"Signature {signature.name}" + (f" ({', '.join(traits)})" if traits else ""))
-    yield from (_printable(f"  input   {spec}") for spec in signature.inputs)
-    yield from (_printable(f"  output  {spec}") for spec in signature.outputs)
+    yield printable(f"Signature {signature.name}" + (f" ({', '.join(traits)})" if traits else ""))
+    yield from (printable(f"  input   {spec}") for spec in signature.inputs)
+    yield from (printable(f"  output  {spec}") for spec in signature.outputs)
 
 
 def _lines(name: str, findings: Findings) -> Iterator[str]:
@@ -50,7 +51,7 @@ def _lines(name: str, findings: Findings) -> Iterator[str]:
         yield f"Versions: {', '.join(map(str, findings.versions))} (the last is shown)"
     yield f"Can: {', '.join(findings.tasks)}"
     for detail, value in findings.details.items():
-        yield _printable(f"{detail[0].upper()}{detail[1:]}: {value}")
+        yield printable(f"{detail[0].upper()}{detail[1:]}: {value}")
     for signature in findings.signatures:
         yield ""
         yield from signature_lines(signature)
@@ -72,8 +73,3 @@ def _command(request: Request, source: str) -> str:
     if len(body) <= _LONGEST_BODY:
         return f"{curl} -d {shlex.quote(body)}"
     return f"modelyard inspect --json {shlex.quote(source)} | jq -c .request.body | {curl} -d @-"
-
-
-def _printable(text: str) -> str:
-    """Names come from the model's file, and must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from modelyard.cli.terminal import printable
 from modelyard.client.connection import KEY_VARIABLE, Connection, Unreachable
 from modelyard.core.errors import NotFound, Unauthorized
 from modelyard.protocols.wire.keys import KEYS_VARIABLE
@@ -38,11 +39,6 @@ def doing(model: Mapping[str, Any]) -> str:
     """The model's state or, while it loads, the step that it is at."""
     activities = (one["activity"] for one in model["replicas"] if model["state"] == "loading")
     return printable(next(filter(None, activities), model["state"]))
-
-
-def printable(text: str) -> str:
-    """An error may quote a model's files, which must not steer the terminal."""
-    return "".join(c if c.isprintable() else " " for c in text)
 
 
 def _fetch(url: str) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from modelyard.cli.check import check_config, config_warnings
 from modelyard.cli.status import IN_PROGRESS, own_key
 from modelyard.cli.up import driver, processes
-from modelyard.cli.up.address import Address
+from modelyard.cli.up.address import LOOPBACK, Address
 from modelyard.cli.up.report import Report
 from modelyard.cli.up.settings import obstacle_to_haproxy, ray_environment
 from modelyard.client.connection import Connection
@@ -148,9 +148,11 @@ def _models(connection: Connection) -> dict[str, Any]:
 def _announce_ports(report: Report, address: Address) -> None:
     asked_for = (address.port, address.grpc_port)
     if ports := [port for port in processes.ports_beyond_loopback() if port not in asked_for]:
+        is_private = address.host in (LOOPBACK, "localhost") and address.grpc_port is None
+        guard = "" if is_private else ", or is another way to the models, behind the same keys"
         report.say(
-            f"Ray also listens beyond loopback, and has no setting against it, on ports "
-            f"{', '.join(map(str, ports))}. Each needs Ray's token, or serves the models as above.",
+            f"Ray also listens beyond loopback, on ports {', '.join(map(str, ports))} and one more "
+            f"for each later replica. Each needs Ray's token{guard}.",
             "dim",
         )
     report.say("Ctrl-C stops it.", "dim")

@@ -10,7 +10,8 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from modelyard.cli.status import COLOURS, IN_PROGRESS, doing, printable
+from modelyard.cli.status import COLOURS, IN_PROGRESS, doing
+from modelyard.cli.terminal import printable
 from modelyard.config.schema import ClusterConfig, ModelConfig
 
 # What a download adds to its activity, as in "downloading 40% of 548.1 MB".
