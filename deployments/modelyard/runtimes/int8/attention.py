@@ -17,7 +17,7 @@ class Spans(NamedTuple):
     """What each token attends to. Each has one int64 a token."""
 
     first: Tensor  # the cache's entry for position 0
-    count: Tensor  # how many positions it sees
+    seen: Tensor  # how many positions it sees
     position: Tensor  # its own
 
 

@@ -1,6 +1,7 @@
 """Norms and activations, written so that LLVM vectorises them."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from modelyard.core.tensors import Tensor
 from modelyard.runtimes.int8.jit import inlined, kernel
@@ -29,12 +30,12 @@ def exp(x: np.float32) -> np.float32:
     rest = (octaves - whole) * f32(0.6931472)
     series = f32(1 / 6) + rest * (f32(1 / 24) + rest * f32(1 / 120))
     series = f32(1) + rest * (f32(1) + rest * (f32(1 / 2) + rest * series))
-    return series * np.int32((np.int32(whole) + 127) << 23).view(f32)
+    return f32(series * np.int32((np.int32(whole) + 127) << 23).view(f32))
 
 
 @inlined
 def _sigmoid(x: np.float32) -> np.float32:
-    return f32(1) / (f32(1) + exp(-x))
+    return f32(1) / f32(f32(1) + exp(-x))
 
 
 @inlined
@@ -43,7 +44,7 @@ def _normal_cdf(x: np.float32) -> np.float32:
     t = f32(1) / (f32(1) + f32(0.2316419) * abs(x))
     series = f32(1.781477937) + t * (f32(-1.821255978) + t * f32(1.330274429))
     series = t * (f32(0.319381530) + t * (f32(-0.356563782) + t * series))
-    tail = f32(0.39894228) * exp(f32(-0.5) * x * x) * series
+    tail = f32(0.39894228) * f32(exp(f32(-0.5) * x * x) * series)
     return tail if x < 0 else f32(1) - tail
 
 
@@ -70,7 +71,7 @@ def activate(values: Tensor, activation: int) -> None:
 class Norm:
     """A layer norm; without a bias, T5's, which does not centre."""
 
-    def __init__(self, epsilon: float, weight: Tensor, bias: Tensor | None = None) -> None:
+    def __init__(self, epsilon: float, weight: ArrayLike, bias: ArrayLike | None = None) -> None:
         weight = np.array(weight)
         shift = np.zeros_like(weight) if bias is None else np.array(bias)
         self._settings = weight, shift, epsilon, bias is not None

@@ -1,7 +1,10 @@
 """How Numba compiles the kernels: at import, for this CPU, and once for each machine."""
 
+import contextlib
+import ctypes
 import hashlib
 from collections.abc import Callable
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,15 @@ _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_m
 _sources = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
 _version = f"{get_host_cpu_name()}-{hashlib.sha256(_sources).hexdigest()[:12]}"
 numba.config.CACHE_DIR = str(cache_folder("numba") / _version)
+
+# TBB's threads steal work, so a loop does not wait for a core that the ingress is using. Its
+# wheel puts the library where Numba does not look. Without it Numba takes OpenMP.
+with contextlib.suppress(metadata.PackageNotFoundError):
+    for file in metadata.files("tbb") or ():
+        if file.name == "libtbb.so.12":
+            ctypes.CDLL(str(file.locate()))
+if numba.config.THREADING_LAYER == "default":
+    numba.config.THREADING_LAYER = "threadsafe"  # a version may load while another serves
 
 Decorator = Callable[[Callable[..., Any]], Any]
 

@@ -16,6 +16,10 @@ _LARGEST_STEP = 2**15 - 2
 # Rounding can at most double a row's total, and each step of it meets a weight of up to 127.
 _LARGEST_TOTAL = 2**31 // (2 * 127) - 1
 
+Matrix = tuple[Tensor, Tensor, Tensor, Tensor, Tensor, int]
+"""Panels; each output's scale and bias; the inputs kept in float, and their weights; activation."""
+_MATRIX = "Tuple((i1[:, :, :, ::1], f4[::1], f4[::1], i8[::1], f4[:, ::1], i8))"
+
 
 def pack(steps: Tensor) -> Tensor:
     """int8 [outputs, inputs] -> [panels, inputs / 2, PANEL, 2], padded with zeros."""
@@ -43,18 +47,17 @@ def _round_rows(inputs: Tensor, input_scales: Tensor, steps: Tensor, step_sizes:
             steps[row, n] = np.int32(np.rint(inputs[row, n] * input_scales[n] * per_step))
 
 
-@kernel("void(i2[:, ::1], f4[::1], i1[:, :, :, ::1], f4[::1], f4[::1], i8, f4[:, ::1], i8, i8)")
+@kernel(f"void(f4[:, ::1], i2[:, ::1], f4[::1], {_MATRIX}, f4[:, ::1], i8, i8)")
 def _multiply_block(
+    inputs: Tensor,
     steps: Tensor,
     step_sizes: Tensor,
-    panels: Tensor,
-    scales: Tensor,
-    bias: Tensor,
-    activation: int,
+    matrix: Matrix,
     outputs: Tensor,
     first_row: int,
     first_panel: int,
 ) -> None:
+    panels, scales, bias, float_inputs, float_weights, activation = matrix
     rows = min(_BLOCK_ROWS, len(steps) - first_row)
     sums = np.empty((rows, _BLOCK_PANELS * PANEL), np.int32)
     for panel in range(first_panel, min(first_panel + _BLOCK_PANELS, len(panels))):
@@ -75,22 +78,17 @@ def _multiply_block(
         values, step = outputs[first_row + row, columns], step_sizes[first_row + row]
         for n in range(len(values)):
             values[n] = f32(sums[row, n]) * step * scales[n] + bias[n]
+        for index, source in enumerate(float_inputs):
+            value, weights = inputs[first_row + row, source], float_weights[index, columns]
+            for n in range(len(values)):
+                values[n] += value * weights[n]
         activate(values, activation)
 
 
-@kernel(
-    "void(f4[:, ::1], f4[::1], i1[:, :, :, ::1], f4[::1], f4[::1], i8, f4[:, ::1])", parallel=True
-)
-def multiply(
-    inputs: Tensor,
-    input_scales: Tensor,
-    panels: Tensor,
-    scales: Tensor,
-    bias: Tensor,
-    activation: int,
-    outputs: Tensor,
-) -> None:
-    """outputs = activation((inputs * input_scales) @ (weights * scales) + bias)."""
+@kernel(f"void(f4[:, ::1], f4[::1], {_MATRIX}, f4[:, ::1])", parallel=True)
+def multiply(inputs: Tensor, input_scales: Tensor, matrix: Matrix, outputs: Tensor) -> None:
+    """activation((inputs * input_scales) @ (panels * scales) + the float weights' part + bias)."""
+    panels = matrix[0]
     # An odd width leaves a last column unset, which meets only weights of zero.
     steps = np.empty((len(inputs), 2 * panels.shape[1]), np.int16)
     step_sizes = np.empty(len(inputs), np.float32)
@@ -99,4 +97,4 @@ def multiply(
     for block in prange(down * across):
         column, row = divmod(np.int64(block), down)
         place = row * _BLOCK_ROWS, column * _BLOCK_PANELS
-        _multiply_block(steps, step_sizes, panels, scales, bias, activation, outputs, *place)
+        _multiply_block(inputs, steps, step_sizes, matrix, outputs, *place)
