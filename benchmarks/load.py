@@ -13,7 +13,7 @@ import orjson
 class Run:
     seconds: float
     latencies: list[float]
-    first_byte_latencies: list[float]
+    first_token_latencies: list[float]
     answers: list[bytes]
 
     @property
@@ -39,7 +39,7 @@ async def _send_all(url, bodies, connections, seconds):
             sent = time.perf_counter()
             async with session.post(url, data=orjson.dumps(body), headers=headers) as response:
                 first = await response.content.readany()
-                run.first_byte_latencies.append(time.perf_counter() - sent)
+                run.first_token_latencies.append(time.perf_counter() - sent)
                 run.answers.append(first + await response.read())
                 if response.status != 200:
                     raise RuntimeError(f"{response.status}: {run.answers[-1][:300]!r}")

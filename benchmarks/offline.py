@@ -5,7 +5,6 @@ python -m benchmarks.offline BANKING77/test.csv [--quick] [t5] [growth] [kills]
 
 import argparse
 import contextlib
-import csv
 import itertools
 import json
 import os
@@ -23,6 +22,7 @@ from tests.fixtures.isolation import isolate_process
 isolate_process()
 
 from benchmarks.peers import run_peer  # noqa: E402
+from benchmarks.texts import banking77  # noqa: E402
 from tests.fixtures.cluster import BIN  # noqa: E402
 from tests.fixtures.offline_jobs import (  # noqa: E402
     contents,
@@ -95,7 +95,7 @@ def t5(folder, sentences, quick):
     prompts = [f"translate English to German: {text}" for text in sentences[:: 96 if quick else 6]]
     write_records(folder / "in.jsonl", prompts)
     job = {"model": T5, "prompts": prompts, "batch_size": 32, "max_tokens": 256}
-    peer = run_peer("transformers", "transformers_t5.py", job)
+    peer = run_peer("torch", "transformers_t5.py", job)
     orders = ("in file order", "sorted by length")
     rates = ", ".join(f"{peer[order]:.1f} {order}" for order in orders)
     print(f"transformers, {len(prompts)} sentences/s: {rates}")
@@ -179,8 +179,7 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", help="by default t5 and growth")
     parser.add_argument("--quick", action="store_true", help="too small to give figures")
     arguments = parser.parse_intermixed_args()
-    with arguments.banking77.open(newline="", encoding="utf-8") as table:
-        texts = [row["text"] for row in csv.DictReader(table)]
+    texts = banking77(arguments.banking77)
     for name in arguments.parts or ("t5", "growth"):
         with tempfile.TemporaryDirectory() as scratch:
             write_config(Path(scratch), **MODELS)

@@ -1,34 +1,23 @@
-"""The shipped config over HTTP: start-up, memory, GPT-2 beside transformers, and batching's gain.
+"""Modelyard by itself: start-up and memory, batching's gain, and how cost grows with the work.
 
-python -m benchmarks.serving [startup] [gpt2] [batching]
+python -m benchmarks.serving [startup] [batching] [growth]
 """
 
 import itertools
 import statistics
 import sys
-import tempfile
 import time
-from contextlib import contextmanager
 
 from tests.fixtures.isolation import isolate_process
 
 isolate_process()
 
-from benchmarks import texts  # noqa: E402
+from benchmarks import servers, texts  # noqa: E402
+from benchmarks.compare import gpt2, small_models  # noqa: E402
+from benchmarks.compare.results import REPEATS, latency_of  # noqa: E402
 from benchmarks.load import percentile_ms, send_all  # noqa: E402
-from benchmarks.peers import run_peer  # noqa: E402
-from tests.fixtures.cluster import Cluster, config_with, shipped_config  # noqa: E402
-
-REPEATS = 3
-STREAMS, PROMPT_TOKENS, NEW_TOKENS = 16, 32, 64
-MODES = {"greedy": {"temperature": 0}, "sampled": {"temperature": 0.8, "top_p": 0.9}}
-SHIPPED = shipped_config()["applications"][0]["args"]["models"]
-
-
-@contextmanager
-def running(config):
-    with tempfile.TemporaryDirectory() as folder, Cluster(config, folder) as cluster:
-        yield cluster.wait_until_settled()
+from benchmarks.servers import SHIPPED  # noqa: E402
+from tests.fixtures.cluster import config_with, shipped_config  # noqa: E402
 
 
 def spread(values):
@@ -38,7 +27,7 @@ def spread(values):
 def startup():
     for caches in ("as found", "warm"):
         started = time.perf_counter()
-        with running(shipped_config()) as cluster:
+        with servers.modelyard(shipped_config(), "serve run") as cluster:
             cluster.http.get("/readyz").raise_for_status()
             seconds = time.perf_counter() - started
             # The proportional set size counts a shared page once among the processes.
@@ -46,35 +35,12 @@ def startup():
         print(f"start-up, caches {caches}: ready in {seconds:.0f} s, holding {memory / 1e9:.1f} GB")
 
 
-def gpt2():
-    prompts = iter(texts.gpt2_prompts(PROMPT_TOKENS))
-    batches = [list(itertools.islice(prompts, STREAMS)) for _ in range(REPEATS)]
-    job = {"model": texts.GPT2, "batches": batches, "new_tokens": NEW_TOKENS, "modes": MODES}
-    peer = run_peer("transformers", "transformers_gpt2.py", job)
-    request = {"model": "gpt2", "max_tokens": NEW_TOKENS, "ignore_eos": True}
-    with running(config_with(models={"gpt2": SHIPPED["gpt2"]})) as cluster:
-        url = f"{cluster.url}/v1/completions"
-        send_all(url, [{**request, "prompt": "Warm up", "max_tokens": 2}] * STREAMS, STREAMS)
-        for (mode, settings), stream in itertools.product(MODES.items(), (False, True)):
-            options = {**request, **settings, "stream": stream}
-            runs = [
-                send_all(url, [{**options, "prompt": prompt} for prompt in batch], STREAMS)
-                for batch in batches
-            ]
-            rates = [run.rate * NEW_TOKENS for run in runs]
-            ratio = statistics.median(rates) / statistics.median(peer[mode])
-            print(
-                f"gpt2 {mode}{', streamed' if stream else ''}: {spread(rates)} tokens/s; "
-                f"transformers {spread(peer[mode])}; ratio {ratio:.2f}"
-            )
-
-
 def batching():
     paths = {"minilm": "/v1/embeddings", "intent": "/v1/classify"}
     models = {name: {**SHIPPED[name], "max_replicas": 1} for name in paths}
     models |= {f"{name}-1": {**model, "max_batch_size": 1} for name, model in models.items()}
     sentences = itertools.cycle(texts.sentences())
-    with running(config_with(models=models)) as cluster:
+    with servers.modelyard(config_with(models=models), "serve run") as cluster:
         for name, path in paths.items():
             runs = {name: [], f"{name}-1": []}
             for _, model in itertools.product(range(REPEATS + 1), runs):
@@ -89,7 +55,24 @@ def batching():
             print(f"{name}: batching gains {medians[0] / medians[1]:.2f}x")
 
 
+def growth():
+    """Ten times the prompt, and ten times the connections."""
+    models = {name: {**SHIPPED[name], "max_replicas": 1} for name in ("gpt2", "minilm", "intent")}
+    with servers.modelyard(config_with(models=models)) as cluster:
+        for tokens, streams in [(32, 1), (320, 1), (32, 16), (320, 16), (32, 160)]:
+            tasks = gpt2.make_tasks(tokens, [streams], ["sampled"])
+            [result] = gpt2.over_http(cluster.url, {"model": "gpt2"}, tasks, "", ("", True))
+            print(f"{result.work}, prompts of {tokens}: {spread(result.rates)}; {result.latency}")
+        for kind, connections in itertools.product(
+            (small_models.Minilm, small_models.Intent), (64, 640)
+        ):
+            model = kind(texts.sentences())
+            runs = small_models.under_load(cluster.url + model.path, model.bodies, connections)
+            rates = spread([run.rate for run in runs])
+            print(f"{model.name}, {connections} connections: {rates}/s; {latency_of(runs)}")
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (startup, gpt2, batching)}
+    parts = {part.__name__: part for part in (startup, batching, growth)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -1,5 +1,6 @@
-"""Real English that every Python installation has: the language reference in `pydoc_data`."""
+"""Real English: BANKING77, and the language reference that every Python has in `pydoc_data`."""
 
+import csv
 import random
 import re
 from functools import cache
@@ -31,3 +32,8 @@ def gpt2_prompts(tokens):
     tokenizer = Tokenizer.from_file(hf_hub_download(GPT2, "tokenizer.json"))
     ids = tokenizer.encode("\n".join(paragraphs())).ids
     return [ids[start : start + tokens] for start in range(0, len(ids) - tokens, tokens)]
+
+
+def banking77(path):
+    with path.open(newline="", encoding="utf-8") as table:
+        return [row["text"] for row in csv.DictReader(table)]

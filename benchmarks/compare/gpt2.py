@@ -1,0 +1,106 @@
+"""GPT-2: Modelyard and llama.cpp over HTTP, transformers and CTranslate2 in process."""
+
+import itertools
+import math
+import re
+import statistics
+import subprocess
+import tempfile
+from pathlib import Path
+
+from benchmarks import servers, texts
+from benchmarks.compare.results import OURS, REPEATS, Result, by_perplexity, latency_of
+from benchmarks.load import send_all
+from benchmarks.peers import CORES, llama_cpp, run_peer
+from tests.fixtures.cluster import config_with, free_port
+
+STREAMS, PROMPT_TOKENS, NEW_TOKENS = 16, 32, 64
+MODES = {"sampled": {"temperature": 0.8, "top_p": 0.9}, "greedy": {"temperature": 0}}
+WINDOW, WINDOWS = 256, 20  # 5,100 predicted tokens
+# The server's name for each setting is the OpenAI one, but its defaults would filter more.
+LLAMA_SAMPLING = {"samplers": ["temperature", "top_p"], "top_k": 0, "cache_prompt": False}
+
+
+def make_tasks(prompt_tokens=PROMPT_TOKENS, counts=(STREAMS, 1), modes=MODES):
+    prompts = iter(texts.gpt2_prompts(prompt_tokens))
+    return [
+        {
+            "work": f"GPT-2, {streams} stream{'s' * (streams > 1)}, {mode}: tokens/s",
+            "streams": streams,
+            "settings": MODES[mode],
+            "repeats": [list(itertools.islice(prompts, max(streams, 2))) for _ in range(REPEATS)],
+        }
+        for streams, mode in itertools.product(counts, modes)
+    ]
+
+
+def measure(_):
+    tasks, windows = make_tasks(), texts.gpt2_prompts(WINDOW)[-WINDOWS:]
+    job = {"model": texts.GPT2, "new_tokens": NEW_TOKENS, "cores": CORES}
+    job |= {"tasks": tasks, "windows": windows}
+    exact = None
+    for engine, precision in [
+        ("transformers", "float32"),
+        ("CTranslate2", "float32"),
+        ("CTranslate2", "int8"),
+    ]:
+        peer = run_peer(
+            "torch", "gpt2_in_process.py", job | {"engine": engine, "precision": precision}
+        )
+        exact = exact or peer["perplexity"]
+        quality = by_perplexity(peer["perplexity"], exact)
+        for task, rates in zip(tasks, peer["rates"], strict=True):
+            yield Result(task["work"], f"{engine} {precision}", rates, *quality)
+    yield from _llama_cpp(tasks)
+    yield from _modelyard(tasks, windows, exact)
+
+
+def over_http(url, request, tasks, engine, quality):
+    request = {**request, "max_tokens": NEW_TOKENS, "ignore_eos": True, "stream": True}
+    url += "/v1/completions"
+    send_all(url, [{**request, "prompt": "Warm up", "max_tokens": 4}] * STREAMS, STREAMS)
+    for task in tasks:
+        options = {**request, **task["settings"]}
+        runs = [
+            send_all(url, [{**options, "prompt": prompt} for prompt in prompts], task["streams"])
+            for prompts in task["repeats"]
+        ]
+        rates = [run.rate * NEW_TOKENS for run in runs]
+        yield Result(task["work"], engine, rates, *quality, latency_of(runs, streamed=True))
+
+
+def _modelyard(tasks, windows, exact):
+    model = {**servers.SHIPPED["gpt2"], "max_replicas": 1}
+    models = {precision: {**model, "precision": precision} for precision in ("auto", "float32")}
+    with servers.modelyard(config_with(models=models)) as cluster:
+        for name in models:
+            scoring = {"model": name, "max_tokens": 0, "echo": True, "logprobs": 0}
+            choices = cluster.post("/v1/completions", prompt=windows, **scoring)["choices"]
+            logprobs = [p for choice in choices for p in choice["logprobs"]["token_logprobs"][1:]]
+            quality = by_perplexity(math.exp(-statistics.mean(logprobs)), exact)
+            yield from over_http(cluster.url, {"model": name}, tasks, f"{OURS} {name}", quality)
+
+
+def _llama_cpp(tasks):
+    programs, port = llama_cpp(), free_port()
+
+    def run(name, *arguments):
+        options = {"check": True, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        return subprocess.run([programs / name, *map(str, arguments)], **options).stdout
+
+    def perplexity(model):
+        """It scores the second half of each window, so it is compared with its own float32."""
+        output = run("llama-perplexity", "-m", model, "-f", text, "-c", 256, "--chunks", 40)
+        return float(re.search(rb"Final estimate: PPL = ([\d.]+)", output)[1])
+
+    with tempfile.TemporaryDirectory() as folder:
+        exact, rounded, text = (Path(folder, name) for name in ("f32.gguf", "q8.gguf", "text"))
+        run_peer("torch", "gpt2_to_gguf.py", {"model": texts.GPT2, "path": str(exact)})
+        run("llama-quantize", exact, rounded, "Q8_0")
+        text.write_text("\n".join(texts.paragraphs()))
+        quality = by_perplexity(perplexity(rounded), perplexity(exact))
+        url = f"http://127.0.0.1:{port}"
+        command = [programs / "llama-server", "-m", rounded, "--host", "127.0.0.1", "--port", port]
+        command += ["-t", CORES, "-np", STREAMS, "-c", 256 * STREAMS, "--cache-ram", 0]
+        with servers.program(command, f"{url}/health"):
+            yield from over_http(url, LLAMA_SAMPLING, tasks, "llama.cpp Q8_0", quality)

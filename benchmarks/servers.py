@@ -1,0 +1,69 @@
+"""Starts a server for the length of a `with` block: Modelyard, or a peer."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+
+import httpx
+import psutil
+
+from benchmarks.peers import interpreter, script
+from modelyard.cli.up.address import LOOPBACK, Address
+from modelyard.cli.up.settings import ray_environment
+from tests.fixtures.cluster import BIN, Cluster, shipped_config, wait_until
+
+SHIPPED = shipped_config()["applications"][0]["args"]["models"]
+COMMANDS = {"modelyard up": (BIN / "modelyard", "up"), "serve run": (BIN / "serve", "run")}
+
+
+@contextlib.contextmanager
+def modelyard(config, command="modelyard up"):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Cluster(config, folder, command=COMMANDS[command]) as cluster,
+    ):
+        yield cluster.wait_until_settled()
+
+
+@contextlib.contextmanager
+def plain_serve(environment, module, env=None, haproxy=False):
+    """With `haproxy`, Ray gets the same settings as under `modelyard up`."""
+    config = {"applications": [{"import_path": f"{module}:app"}]}
+    command = interpreter(environment).with_name("serve"), "run"
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ray_environment(Address(LOOPBACK, 0, "/", None), haproxy) as settings,
+    ):
+        env = {**settings, **(env or {}), "PYTHONPATH": str(script(module).parent)}
+        with Cluster(config, folder, env, command) as cluster:
+            wait_until(lambda: "is ready" in cluster.log or cluster.process.poll(), 300, module)
+            if cluster.process.poll():
+                raise RuntimeError(cluster.log)
+            yield cluster.url
+
+
+@contextlib.contextmanager
+def program(command, ready_url, env=None):
+    def is_ready():
+        if process.poll() is not None:
+            log.seek(0)
+            raise RuntimeError(f"{command[0]} exited:\n{log.read()[-3000:]}")
+        with contextlib.suppress(httpx.TransportError):
+            return httpx.get(ready_url, trust_env=False).is_success
+
+    with tempfile.TemporaryFile("w+") as log:
+        process = psutil.Popen(
+            list(map(str, command)),
+            env={**os.environ, **(env or {})},
+            stdout=log,
+            stderr=subprocess.STDOUT,
+        )
+        try:
+            wait_until(is_ready, 180, ready_url)
+            yield
+        finally:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                for member in [*process.children(recursive=True), process]:
+                    member.kill()
+            process.wait()
