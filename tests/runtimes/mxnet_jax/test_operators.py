@@ -39,6 +39,16 @@ def test_operators_answer_and_refuse_as_mxnet_does(cases, family):
     assert {name: fault for name, fault in found.items() if fault} == {}
 
 
+@pytest.mark.parametrize("cache_bytes", [1, 7000], ids=["one row", "a few rows"])
+def test_running_in_slices_changes_no_answer(cases, cache_bytes):
+    case = cases / "row_mixing" / "0-0"
+    with jax.enable_x64():
+        lowered, arguments, names = lower(case, on_cpu=True, cache_bytes=cache_bytes)
+        outputs = dict(zip(names, map(np.asarray, lowered.compile()(*arguments)), strict=True))
+    assert "stablehlo.while" in lowered.as_text()
+    assert difference(outputs, dict(np.load(case / "outputs.npz"))) is None
+
+
 def test_mxnet_has_answered_for_every_operator_in_the_table(cases):
     graphs = [read_checkpoint(case).graph for case in cases.glob("*/*") if is_answered(case)]
     used = {node.op for graph in graphs for node in graph.nodes}
@@ -65,7 +75,7 @@ def test_what_a_gpu_would_run_is_full_float32_and_gives_mxnets_answers(cases, fa
     """The CPU has kernels of its own. This runs the other devices' program, on the CPU."""
     for case in sorted((cases / family).iterdir()):
         with jax.enable_x64():
-            lowered, arguments, names = lower_for_a_gpu(case)
+            lowered, arguments, names = lower(case, on_cpu=False)
             assert_full_precision(lowered)
             outputs = dict(zip(names, map(np.asarray, lowered.compile()(*arguments)), strict=True))
         assert difference(outputs, dict(np.load(case / "outputs.npz"))) is None
@@ -74,14 +84,14 @@ def test_what_a_gpu_would_run_is_full_float32_and_gives_mxnets_answers(cases, fa
 @pytest.mark.parametrize(("family", "case"), [("recurrent", "0-2"), ("resizing", "0-0")])
 def test_products_inside_other_operators_are_full_float32_too(cases, family, case):
     with jax.enable_x64():
-        assert_full_precision(lower_for_a_gpu(cases / family / case)[0])
+        assert_full_precision(lower(cases / family / case, on_cpu=False)[0])
 
 
-def lower_for_a_gpu(case):
+def lower(case, **setting):
     checkpoint = read_checkpoint(case)
     plan, weights = prepare_weights(checkpoint, build_plan(checkpoint), np.float32)
     inputs = [np.load(case / "inputs.npz")[name] for name in plan.inputs]
-    setting = Setting(on_cpu=False, open_size=inputs[0].shape[checkpoint.inputs[0].batch_axis])
+    setting = Setting(open_size=inputs[0].shape[checkpoint.inputs[0].batch_axis], **setting)
     lowered = jax.jit(lambda *arrays: evaluate(plan, setting, *arrays)).lower(weights, inputs)
     return lowered, (weights, inputs), checkpoint.graph.output_names
 

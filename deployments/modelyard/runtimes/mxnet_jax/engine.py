@@ -1,5 +1,6 @@
 """Compiles a checkpoint for each set of input shapes, and keeps the most recent programs."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -24,6 +25,16 @@ MAX_PROGRAMS = 64
 """In memory. A program holds code alone: all of them are given the same weights."""
 MAX_SAVED_PROGRAMS = 16
 """Written to XLA's cache on disk by one load, however many shapes clients send."""
+CACHE_BYTES_PER_CORE = 4 * 2**20
+
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,
+    # By default XLA merges a reduction with all that feeds it. After a residual network's pooling
+    # that is most of the network, which then runs at half the speed.
+    "xla_cpu_experimental_ynn_fusion_type": (
+        "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
+    ),
+}
 
 
 class JaxEngine:
@@ -37,6 +48,8 @@ class JaxEngine:
         with jax.enable_x64():  # Or JAX would narrow a graph's int64 and float64 in silence.
             self._weights = jax.device_put(weights, placement.device)
         self._inputs = checkpoint.inputs
+        self._on_cpu = placement.device.platform == "cpu"
+        self._cache_bytes = CACHE_BYTES_PER_CORE * len(os.sched_getaffinity(0)) * self._on_cpu
         self._has_open_size = any(leaves_size_open(s.operator, s.attributes) for s in plan.steps)
         self._compiled_count = 0
         self._program = lru_cache(MAX_PROGRAMS)(self._compile)
@@ -65,30 +78,33 @@ class JaxEngine:
 
     def _infer(self, shapes: tuple[Shape, ...]) -> list[Shape] | None:
         with jax.enable_x64(), suppress(Misfit):
-            return [output.shape for output in self._trace(shapes).out_info]
+            return [output.shape for output in self._trace(shapes, cache_bytes=0).out_info]
         return None
 
     def _compile(self, shapes: tuple[Shape, ...]) -> Any:
-        lowered = self._trace(shapes).lower()
+        lowered = self._trace(shapes, self._cache_bytes).lower()
         self._compiled_count += 1
         with _saving_to_disk(self._compiled_count <= MAX_SAVED_PROGRAMS):
+            if self._on_cpu:
+                with suppress(jax.errors.JaxRuntimeError):  # Another XLA may lack an option.
+                    return lowered.compile(_CPU_OPTIONS)
             return lowered.compile()
 
-    def _trace(self, shapes: tuple[Shape, ...]) -> Any:
+    def _trace(self, shapes: tuple[Shape, ...], cache_bytes: int) -> Any:
         """Raises `Misfit`."""
         rows = next(iter(shapes[0][self._inputs[0].batch_axis :]), 1)
+        setting = Setting(self._on_cpu, open_size=rows, cache_bytes=cache_bytes)
         try:
-            return self._trace_with(shapes, open_size=rows)
+            return self._trace_with(shapes, setting)
         except Misfit as misfit:
             # An RNN's first state has a row for each sequence that reaches it. That is nearly
             # always the batch; if not, it is a size of the operands that it failed to match.
             for size in sorted(set(misfit.sizes) - {rows}) if self._has_open_size else ():
                 with suppress(Misfit):
-                    return self._trace_with(shapes, open_size=size)
+                    return self._trace_with(shapes, replace(setting, open_size=size))
             raise
 
-    def _trace_with(self, shapes: tuple[Shape, ...], open_size: int) -> Any:
-        setting = Setting(on_cpu=self._placement.device.platform == "cpu", open_size=open_size)
+    def _trace_with(self, shapes: tuple[Shape, ...], setting: Setting) -> Any:
         inputs = [
             jax.ShapeDtypeStruct(shape, spec.dtype, sharding=self._placement.everywhere)
             for shape, spec in zip(shapes, self._inputs, strict=True)

@@ -114,6 +114,10 @@ def _correlate(
     # XLA's CPU kernel for groups is some twenty times slower than its dense one.
     if setting.on_cpu and is_depthwise and math.prod(weight.shape[:-2]) <= MAX_TAPS:
         return _depthwise(jnp.pad(x, [(0, 0), *margins, (0, 0)]), weight, stride, dilate)
+    # Its matrix product beats its convolution for a window of one, and on narrow maps.
+    is_narrow = x.ndim == 4 and x.shape[2] // stride[1] < 8 and math.prod(weight.shape[:-2]) <= 9
+    if setting.on_cpu and groups == 1 and (is_narrow or math.prod(weight.shape[:-2]) == 1):
+        return _as_product(jnp.pad(x, [(0, 0), *margins, (0, 0)]), weight, stride, dilate)
     window = "DHW"[-len(stride) :]
     return lax.conv_general_dilated(
         kernel_operand(x, weight),
@@ -126,6 +130,14 @@ def _correlate(
         precision=EXACT,
         preferred_element_type=x.dtype,
     )
+
+
+def _as_product(x: Array, weight: Array, stride: Ints, dilate: Ints) -> Array:
+    columns = jnp.concatenate([v for _, v in taps(x, weight.shape[:-2], stride, dilate)], -1)
+    rows = kernel_operand(columns, weight).reshape(-1, columns.shape[-1])
+    matrix = weight.reshape(-1, weight.shape[-1])
+    y = jnp.dot(rows, matrix, precision=EXACT, preferred_element_type=x.dtype)
+    return y.reshape(*columns.shape[:-1], -1)
 
 
 def _depthwise(x: Array, weight: Array, stride: Ints, dilate: Ints) -> Array:
