@@ -20,7 +20,16 @@ from modelyard.gateway.backend import Observer
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.http_app import build_http_app
 from modelyard.protocols.wire.keys import ApiKeys
-from tests.fixtures.browser import HOSTILE, NARROW, chromium, overflow, run, run_curl, watched_page
+from tests.fixtures.browser import (
+    HOSTILE,
+    NARROW,
+    chromium,
+    open_route,
+    overflow,
+    run,
+    run_curl,
+    watched_page,
+)
 from tests.fixtures.cluster import wait_until
 
 KEY = "a-key-for-tests"
@@ -82,8 +91,7 @@ def test_a_key_is_asked_for_kept_for_the_tab_and_never_shown(cluster, visit):
     expect(card).to_be_visible()
 
     page.get_by_role("link", name="API").click()
-    route = page.get_by_role("group").filter(has=page.get_by_text("/v1/models", exact=True))
-    route.locator("summary").click()
+    route = open_route(page, "/v1/models")
     for answer in (run(route).text_content(), run_curl(route, API_KEY=KEY)):
         assert json.loads(answer)["data"][0]["id"] == "gpt2"
     assert KEY not in page.content() + page.url + str(page.context.storage_state())
