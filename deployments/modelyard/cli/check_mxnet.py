@@ -1,5 +1,6 @@
 """`modelyard check-mxnet`: whether a checkpoint can move to `mxnet-jax`, and at what speed."""
 
+import os
 import re
 from typing import Annotated
 
@@ -56,6 +57,8 @@ def check_mxnet(
     ):
         typer.echo(f"{name} on {engine.device}: {taken * 1000:.2f} ms, {rows / taken:,.1f} rows/s")
     typer.echo(f"mxnet-jax runs at {times[0] / times[1]:.2f} times the speed of mxnet.")
+    if os.getloadavg()[0] > 1.5 * (os.cpu_count() or 1):
+        typer.echo("This machine is busy, which slows MXNet most: time them again later.", err=True)
     if not all(gap.relative <= tolerance for gap in differences.values()):
         typer.echo(f"The answers differ by more than {tolerance:g}: keep `type: mxnet`.", err=True)
         raise typer.Exit(1)

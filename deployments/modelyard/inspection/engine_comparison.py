@@ -43,7 +43,7 @@ class EnginePair:
     jax: Engine
 
     def find_shapes(self, given: Mapping[str, Shape], rows: int) -> list[Shape]:
-        """Those given; for other inputs, declared ones, or the first usual ones that MXNet takes."""
+        """Those given; for other inputs, declared ones, or the first usual ones that fit."""
         specs = self.checkpoint.inputs
         names = [spec.name for spec in specs]
         if unknown := sorted(given.keys() - set(names)):
@@ -81,7 +81,7 @@ class EnginePair:
         return dict(zip(self.checkpoint.graph.output_names, pairs, strict=True))
 
     def seconds(self, inputs: Sequence[Tensor], budget: float) -> tuple[float, float]:
-        """The median time of a call in MXNet and in JAX. They take turns, to meet the same noise."""
+        """The median time of a call in MXNet and in JAX. They take turns, to share any noise."""
         times: tuple[list[float], list[float]] = ([], [])
         for _ in range(2):
             for engine, samples in zip((self.mxnet, self.jax), times, strict=True):
@@ -108,6 +108,7 @@ class EnginePair:
             matrices = [a.shape for a in checkpoint.weights.values() if len(a.shape) == 2]
             guesses += dict.fromkeys((rows, shape[1]) for shape in matrices)
             guesses += [(rows, 3, side, side) for side in _IMAGE_SIDES]
+            guesses += [(rows, side, side, 3) for side in _IMAGE_SIDES]
         usable = [shape for shape in guesses if len(shape) > spec.batch_axis]
         return list(filter(all, with_rows([spec] * len(usable), usable, rows)))
 

@@ -59,7 +59,7 @@ def evaluate(
 def _run_trunk_in_slices(
     plan: Plan, setting: Setting, weights: Mapping[str, Array], values: _Values
 ) -> tuple[Step, ...]:
-    """Adds the trunk's results to `values`, if slicing would help. Returns the steps left to run."""
+    """Adds the trunk's results to `values`, if slicing would help. Returns the steps left."""
     name = plan.inputs[0]
     images = values[name].array
     shapes = _shapes(plan, setting, values)
