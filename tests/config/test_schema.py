@@ -46,3 +46,7 @@ def test_a_flood_of_unknown_keys_is_one_mistake():
         ConfigError, match=r"^args.models.m: has 50002 keys; the known ones are"
     ):
         model(**{f"key{n}": 1 for n in range(50_000)})
+
+
+def test_an_mxnet_model_moves_to_jax_with_all_its_keys():
+    assert model(type="mxnet-jax", epoch=3, python="/opt/mxnet").epoch == 3

@@ -135,7 +135,8 @@ class ModelConfig(Scaled):
             "partitions": model_type in ("gpt2", "t5", "bert"),
             "vocabulary": model_type == "t5",
             "epoch": model_type.startswith("mxnet"),
-            "python": RUNTIMES[model_type].framework == "mxnet",
+            # mxnet-jax has no use for it, but moving a model there changes only its type.
+            "python": model_type.startswith("mxnet"),
         }
         if not applies[key]:
             raise ValueError(f"does not apply to type {model_type}")

@@ -17,7 +17,11 @@ SERVER_METADATA = {
     "version": package_version("modelyard"),
     "extensions": ["binary_tensor_data", "generate"],
 }
-_PLATFORMS = {"tensorflow": "tensorflow_savedmodel", "mxnet": "mxnet_mxnet"}
+_PLATFORMS = {
+    "tensorflow": "tensorflow_savedmodel",
+    "mxnet": "mxnet_mxnet",
+    "mxnet-jax": "mxnet_mxnet",
+}
 # Triton's, which change what is read or returned. Others are hints, which a server may pass over.
 _UNSUPPORTED_PARAMETERS = {"classification", "shared_memory_region", "sequence_id"}
 
