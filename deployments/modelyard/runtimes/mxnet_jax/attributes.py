@@ -41,8 +41,6 @@ def parse(text: str, kind: Any) -> Any:
         return _BOOLEANS[text.lower()]
     if kind is int and (match := _INTEGER.fullmatch(text)):
         return int(match[1])
-    if kind is float and (match := _INTEGER.fullmatch(text)):
-        return float(match[1])
     if kind in (float, str):
         return kind(text)
     raise ValueError(text)
