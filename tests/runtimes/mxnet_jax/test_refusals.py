@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from modelyard.core.errors import LoadError
+from modelyard.core.errors import InvalidRequest, LoadError
 from modelyard.runtimes.mxnet.symbol import read_graph
 from tests.fixtures.mxnet_graphs import op, variable, write_checkpoint
 from tests.fixtures.mxnet_params import params_bytes
@@ -47,6 +47,23 @@ def test_an_attribute_is_never_evaluated(loaded, tmp_path):
     listed = refusal(loaded, write_checkpoint(tmp_path / "model", *heads))
     assert listed.count("Reshape with shape=") == 2
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        op("tile", X, reps=(10**5, 10**5)),
+        op("Pooling", X, kernel=(2, 2), pad=(10**9, 10**9), pool_type="avg"),
+        op("UpSampling", X, scale=10**6, sample_type="nearest", num_args=1),
+        op("_contrib_AdaptiveAvgPooling2D", X, output_size=(10**9, 10**9)),
+        op("_contrib_BilinearResize2D", X, height=10**9, width=10**9),
+    ],
+    ids=lambda head: head.op,
+)
+def test_a_vast_size_is_refused_before_anything_is_allocated(loaded, tmp_path, head):
+    runtime = loaded(write_checkpoint(tmp_path / "model", head))
+    with pytest.raises(InvalidRequest, match=r"layer1 .* too large"):
+        runtime.predict("serving_default", {"input0": X.value})
 
 
 def test_hints_for_training_and_for_cudnn_are_not_refused(loaded, tmp_path):

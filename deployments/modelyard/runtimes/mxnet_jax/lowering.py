@@ -17,6 +17,9 @@ from modelyard.runtimes.mxnet_jax.operators.table import Layout, Setting, ShapeE
 from modelyard.runtimes.mxnet_jax.plan import Plan, Step, Value
 from modelyard.runtimes.mxnet_jax.trunk import find_trunk
 
+_MAX_VALUES = 2**31 - 1
+"""In one tensor, as in MXNet."""
+
 
 class Misfit(InvalidRequest):
     def __init__(self, message: str, sizes: Sequence[int] = ()) -> None:
@@ -130,6 +133,8 @@ def _apply(step: Step, operands: list[_Held], setting: Setting) -> _Values:
         array = jnp.asarray(results[edge.output], dtype)
         if not array.size:
             raise ShapeError("its output would be empty")
+        if array.size > _MAX_VALUES:
+            raise ShapeError(f"its output would be too large, at {list(array.shape)}")
         # MXNet has no scalars.
         outputs[edge] = _Held(array if array.ndim else array[None], channels_last)
     return outputs

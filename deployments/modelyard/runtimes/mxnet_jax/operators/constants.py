@@ -50,6 +50,13 @@ def arange(
     return _count(int(-((start - stop) / step // 1)) * repeat, start, step, repeat)
 
 
+@operator("_linspace")
+def linspace(
+    *, start: float, stop: float, num: int, endpoint: bool = True, dtype: DType = "float32"
+) -> Array:
+    return jnp.linspace(start, stop, num, endpoint)
+
+
 @operator("_eye")
 def eye(*, N: int, M: int = 0, k: int = 0, dtype: DType = "float32") -> Array:
     return jnp.eye(N, M or N, k, dtype)

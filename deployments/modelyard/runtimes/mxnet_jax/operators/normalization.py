@@ -42,6 +42,29 @@ def batch_norm(
     return _scale_and_shift(x, scale, shift, axis)
 
 
+@operator(
+    "_contrib_BatchNormWithReLU",
+    layout=Layout.EITHER,
+    axis="axis",
+    has_parameters=True,
+    ignores=["momentum", "use_global_stats"],
+)
+def batch_norm_with_relu(
+    x: Array,
+    gamma: Array,
+    beta: Array,
+    mean: Array,
+    variance: Array,
+    *,
+    eps: float = 1e-3,
+    fix_gamma: bool = True,
+    axis: int = 1,
+    output_mean_var: bool = False,
+) -> Array:
+    y = batch_norm(x, gamma, beta, mean, variance, eps=eps, fix_gamma=fix_gamma, axis=axis)
+    return jnp.maximum(y, 0)
+
+
 @operator("LayerNorm")
 def layer_norm(
     x: Array,

@@ -52,6 +52,7 @@ def pooling(
         require_room(x, kernel, pad)
     axes = list(zip(x.shape[1:-1], kernel, stride, pad, strict=True))
     counts = [_window_count(*axis, pooling_convention) for axis in axes]
+    require(math.prod(counts) < 2**31, f"its output would be too large, at {counts}")
     pool = partial(_pool, kernel=kernel, stride=stride, pad=pad, counts=counts)
 
     if pool_type == "max":

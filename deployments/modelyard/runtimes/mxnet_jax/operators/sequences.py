@@ -1,5 +1,6 @@
 """The sequence operators and the fused RNN. Time is axis 0 unless `axis` says otherwise."""
 
+import math
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
@@ -94,6 +95,7 @@ class _Direction(NamedTuple):
     hidden_weight: Array  # (gates * width, width)
     input_bias: Array
     hidden_bias: Array
+    projection: Array | None  # (the hidden state's width, the cell's)
 
 
 def _rnn_outputs(attributes: Attributes) -> int:
@@ -113,18 +115,20 @@ def rnn(
     bidirectional: bool = False,
     state_outputs: bool = False,
     use_sequence_length: Literal[False] = False,
-    projection_size: None = None,
+    projection_size: int | None = None,
     lstm_state_clip_min: None = None,
     lstm_state_clip_max: None = None,
 ) -> list[Array]:
     require(x.ndim == 3, "it needs (time, batch, features)")
     ways, kind = 1 + bidirectional, _CELLS[mode]
     first = (hidden,) if cell is None else (hidden, cell)
-    shape = (num_layers * ways, x.shape[1], state_size)
-    fits = [state.shape for state in first] == [shape] * (1 + (mode == "lstm"))
-    require(fits, f"it needs states of shape {list(shape)}")
-    widths = [x.shape[2]] * ways + [ways * state_size] * (num_layers - 1) * ways
-    directions = _unpack(parameters, widths, state_size, kind.gates)
+    require(mode == "lstm" or not projection_size, "only an LSTM has a projection")
+    sizes = (projection_size or state_size, state_size)[: 1 + (mode == "lstm")]
+    shapes = [(num_layers * ways, x.shape[1], size) for size in sizes]
+    require([state.shape for state in first] == shapes, f"it needs states of shapes {shapes}")
+    require(num_layers <= parameters.size, "it has too few parameters")
+    widths = [x.shape[2]] * ways + [ways * sizes[0]] * (num_layers - 1) * ways
+    directions = _unpack(parameters, widths, state_size, kind.gates, projection_size or 0)
 
     last = []
     for layer in range(0, len(directions), ways):
@@ -138,17 +142,25 @@ def rnn(
     return [x, *map(jnp.stack, zip(*last, strict=True))]
 
 
-def _unpack(parameters: Array, widths: list[int], size: int, gates: int) -> list[_Direction]:
-    """The vector holds every direction's two matrices, and then every direction's two biases."""
-    lengths = [gates * size * columns for width in widths for columns in (width, size)]
-    lengths += [gates * size] * 2 * len(widths)
+def _unpack(
+    parameters: Array, widths: list[int], size: int, gates: int, projected: int
+) -> list[_Direction]:
+    """The vector holds every direction's matrices, and then every direction's two biases."""
+    rows = gates * size
+    shapes: list[tuple[int, ...]] = []
+    for width in widths:
+        shapes += [(rows, width), (rows, projected or size), (projected, size)]
+    shapes += [(rows,)] * 2 * len(widths)
+    lengths = list(map(math.prod, shapes))
     require(
         parameters.shape == (sum(lengths),), "its parameters are for another number of features"
     )
-    parts = lax.split(parameters, lengths)
-    matrices = [part.reshape(gates * size, -1) for part in parts[: len(parts) // 2]]
-    biases = parts[len(parts) // 2 :]
-    return list(map(_Direction, matrices[::2], matrices[1::2], biases[::2], biases[1::2]))
+    parts = list(map(jnp.reshape, lax.split(parameters, lengths), shapes))
+    matrices, biases = parts[: 3 * len(widths)], parts[3 * len(widths) :]
+    projections = [matrix if projected else None for matrix in matrices[2::3]]
+    return list(
+        map(_Direction, matrices[::3], matrices[1::3], biases[::2], biases[1::2], projections)
+    )
 
 
 def _scan(
@@ -159,6 +171,8 @@ def _scan(
     def step(state: _State, from_input: Array) -> tuple[_State, Array]:
         from_hidden = jnp.dot(state[0], recurrent, precision=EXACT) + weights.hidden_bias
         state = kind.step(from_input, from_hidden, state)
+        if weights.projection is not None:
+            state = jnp.dot(state[0], weights.projection.T, precision=EXACT), state[1]
         return state, state[0]
 
     from_inputs = jnp.dot(x, weights.input_weight.T, precision=EXACT) + weights.input_bias
