@@ -119,6 +119,7 @@ def _pool(
     margins = [(0, 0), *((p, max((n - 1) * s + k - size - p, 0)) for size, k, s, p, n in axes)]
     margins.append((0, 0))
     if math.prod(kernel) > _MAX_TAPS:
-        return lax.reduce_window(x, neutral, combine, (1, *kernel, 1), (1, *stride, 1), margins)
+        y: Array = lax.reduce_window(x, neutral, combine, (1, *kernel, 1), (1, *stride, 1), margins)
+        return y
     x = jnp.pad(x, margins, constant_values=neutral)
     return reduce(combine, (values for _, values in taps(x, kernel, stride, (1,) * len(kernel))))

@@ -58,18 +58,18 @@ def align_regions(
 
         start = jnp.zeros((*pooled_size, channels), x.dtype)
         total: Array = lax.fori_loop(0, down.visits * across.visits, add_point, start)
-        return total / (down.count * across.count)
+        return total / (down.total * across.total)
 
     pooled: Array = lax.map(for_region, regions)
     return pooled
 
 
 class _Points(NamedTuple):
-    """Along one axis, the `count` evenly spaced points that each cell averages."""
+    """Along one axis, the `total` evenly spaced points that each cell averages."""
 
     starts: Array
     spacing: Array
-    count: Array
+    total: Array
     skipped: Array
     visits: Array
     size: int
@@ -78,7 +78,7 @@ class _Points(NamedTuple):
         """A point of each cell, and whether it is near enough to the image to have a value."""
         number = self.skipped + visit.astype(self.starts.dtype)
         places = self.starts + (number + 0.5) * self.spacing
-        return places, (number < self.count) & (places >= -1) & (places <= self.size)
+        return places, (number < self.total) & (places >= -1) & (places <= self.size)
 
 
 def _points(start: Array, extent: Array, cells: int, ratio: int, size: int) -> _Points:
@@ -104,7 +104,7 @@ def _cells(first: Array, last: Array, cells: int, size: int) -> Array:
 
 
 def _image(x: Array, region: Array) -> Array:
-    return lax.dynamic_index_in_dim(x, region[0].astype(jnp.int32), keepdims=False)
+    return jnp.take(x, region[0].astype(jnp.int32), 0, mode="clip")
 
 
 def _require_regions(x: Array, regions: Array) -> None:
