@@ -17,14 +17,10 @@ from pathlib import Path
 
 import psutil
 
-from tests.fixtures.isolation import isolate_process
-
-isolate_process()
-
-from benchmarks.peers import run_peer  # noqa: E402
-from benchmarks.texts import banking77  # noqa: E402
-from tests.fixtures.cluster import BIN  # noqa: E402
-from tests.fixtures.offline_jobs import (  # noqa: E402
+from benchmarks.peers import run_peer
+from benchmarks.texts import banking77
+from tests.fixtures.cluster import BIN
+from tests.fixtures.offline_jobs import (
     contents,
     finished_chunks,
     read_records,

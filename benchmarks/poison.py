@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 
-from benchmarks.serving import running
+from benchmarks import servers
 from tests.fixtures.cluster import config_with
 from tests.fixtures.steady_load import SteadyLoad
 
@@ -35,7 +35,7 @@ def main():
         models = {"double": {"type": "tensorflow", "source": folder, "max_replicas": 1}}
         path = "/v1/models/double:predict"
         with (
-            running(config_with(models=models)) as cluster,
+            servers.modelyard(config_with(models=models)) as cluster,
             SteadyLoad(lambda: cluster.post(path, instances=[21])["predictions"][0]) as load,
         ):
             started = time.monotonic()

@@ -8,16 +8,12 @@ import statistics
 import sys
 import time
 
-from tests.fixtures.isolation import isolate_process
-
-isolate_process()
-
-from benchmarks import servers, texts  # noqa: E402
-from benchmarks.compare import gpt2, small_models  # noqa: E402
-from benchmarks.compare.results import REPEATS, latency_of  # noqa: E402
-from benchmarks.load import percentile_ms, send_all  # noqa: E402
-from benchmarks.servers import SHIPPED  # noqa: E402
-from tests.fixtures.cluster import config_with, shipped_config  # noqa: E402
+from benchmarks import servers, texts
+from benchmarks.compare import gpt2, small_models
+from benchmarks.compare.results import REPEATS, latency_of
+from benchmarks.load import percentile_ms, send_all
+from benchmarks.servers import SHIPPED
+from tests.fixtures.cluster import config_with, shipped_config
 
 
 def spread(values):

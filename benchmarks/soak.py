@@ -13,8 +13,7 @@ import time
 
 import psutil
 
-from benchmarks import texts
-from benchmarks.serving import running
+from benchmarks import servers, texts
 from tests.fixtures.cluster import shipped_config
 from tests.fixtures.steady_load import SteadyLoad
 
@@ -75,7 +74,7 @@ def main(minutes=20):
     for model in config["applications"][0]["args"]["models"].values():
         model["max_replicas"] = 1  # A new replica is not a leak.
     with (
-        running(config) as cluster,
+        servers.modelyard(config) as cluster,
         SteadyLoad(mixed_requests(cluster), CLIENTS, most_seconds=seconds + 60) as load,
     ):
         time.sleep(seconds / 5)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.fixtures.isolation import CACHE, isolate_process
+from tests.fixtures.isolation import CACHE
 
 MODELS = {"gpt2": "openai-community/gpt2", "distilgpt2": "distilbert/distilgpt2"}
 PRECISIONS = {"float32": "none", "float16": "float16", "int8": "int8"}
@@ -148,7 +148,6 @@ def print_speed(results):
 
 def main():
     arguments = parse_arguments()
-    isolate_process()
     from huggingface_hub import snapshot_download
 
     patterns = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*.json"]
