@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from modelyard.runtimes.jax_common.device import EXACT
-from modelyard.runtimes.mxnet_jax.operators.table import Attributes, operator, require
+from modelyard.runtimes.mxnet_jax.operators.table import Attributes, Setting, operator, require
 
 _State = tuple[Array, ...]
 """The hidden state; for an LSTM, then the cell."""
@@ -109,6 +109,7 @@ def rnn(
     hidden: Array,
     cell: Array | None = None,
     *,
+    setting: Setting,
     state_size: int,
     num_layers: int,
     mode: Literal["rnn_relu", "rnn_tanh", "lstm", "gru"],
@@ -130,12 +131,15 @@ def rnn(
     widths = [x.shape[2]] * ways + [ways * sizes[0]] * (num_layers - 1) * ways
     directions = _unpack(parameters, widths, state_size, kind.gates, projection_size or 0)
 
+    # With this many rows, a CPU gains nothing from one product over all steps, and its result
+    # would not fit in the cache.
+    stepwise = setting.on_cpu and x.shape[1] >= 8
     last = []
     for layer in range(0, len(directions), ways):
         sequences = []
         for index in range(layer, layer + ways):
             start = tuple(state[index] for state in first)
-            end, sequence = _scan(kind, directions[index], x, start, reverse=index > layer)
+            end, sequence = _scan(kind, directions[index], x, start, index > layer, stepwise)
             last.append(end)
             sequences.append(sequence)
         x = jnp.concatenate(sequences, -1)
@@ -164,16 +168,19 @@ def _unpack(
 
 
 def _scan(
-    kind: _Cell, weights: _Direction, x: Array, start: _State, reverse: bool
+    kind: _Cell, weights: _Direction, x: Array, start: _State, reverse: bool, stepwise: bool
 ) -> tuple[_State, Array]:
-    recurrent = weights.hidden_weight.T
+    incoming, recurrent = weights.input_weight.T, weights.hidden_weight.T
 
-    def step(state: _State, from_input: Array) -> tuple[_State, Array]:
+    def weigh(values: Array) -> Array:
+        return jnp.dot(values, incoming, precision=EXACT) + weights.input_bias
+
+    def step(state: _State, item: Array) -> tuple[_State, Array]:
+        from_input = weigh(item) if stepwise else item
         from_hidden = jnp.dot(state[0], recurrent, precision=EXACT) + weights.hidden_bias
         state = kind.step(from_input, from_hidden, state)
         if weights.projection is not None:
             state = jnp.dot(state[0], weights.projection.T, precision=EXACT), state[1]
         return state, state[0]
 
-    from_inputs = jnp.dot(x, weights.input_weight.T, precision=EXACT) + weights.input_bias
-    return lax.scan(step, start, from_inputs, reverse=reverse)
+    return lax.scan(step, start, x if stepwise else weigh(x), reverse=reverse)
