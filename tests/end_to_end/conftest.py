@@ -43,6 +43,7 @@ def cluster(tmp_path_factory, mxnet_models):
         graphs={"type": "tensorflow", "traffic": {1: 1}, **as_versions(folder / "tf", graphs)},
         checkpoints={"type": "mxnet", "traffic": {1: 1}, **as_versions(folder / "mx", checkpoints)},
         lite={"type": "tflite", **as_versions(folder / "lite", lite)},
+        intent_jax={"type": "mxnet-jax", "source": "example://banking77", "max_batch_size": 4},
         late={"type": "mxnet", "source": "models/late"},
         asleep={"type": "tensorflow", "source": "models/half", "min_replicas": 0},
     )
