@@ -15,7 +15,14 @@ from modelyard.core.errors import LoadError
 from modelyard.runtimes.mxnet.checkpoint import read_checkpoint
 from modelyard.runtimes.mxnet.params import index_params, read_array
 from modelyard.runtimes.mxnet_jax.engine import JaxEngine
-from tests.fixtures.mxnet_graphs import difference, label, op, variable, write_checkpoint
+from tests.fixtures.mxnet_graphs import (
+    difference,
+    label,
+    op,
+    run_in_mxnet,
+    variable,
+    write_checkpoint,
+)
 from tests.fixtures.mxnet_params import FORMATS
 
 IMAGES = np.random.default_rng(0).normal(size=(2, 2, 5, 5)).astype("float32")
@@ -80,6 +87,16 @@ def assert_loads_or_is_refused_by_name(folder):
 def test_all_three_array_formats_are_read_as_mxnet_reads_them(original, loaded):
     engines = loaded(original), loaded(original, "mxnet")
     assert difference(*(e.predict("serving_default", {"input0": IMAGES}) for e in engines)) is None
+
+
+def test_arrays_saved_in_numpy_mode_are_read_too(tmp_path):
+    path = tmp_path / "model.params"
+    arrays = "{'table': np.arange(6).reshape(2, 3), 'scalar': np.array(7)}"
+    save = f"import sys; from mxnet import np, npx; npx.set_np(); npx.save(sys.argv[1], {arrays})"
+    run_in_mxnet("-c", save, path)
+    assert struct.pack("<I", 0xF993FACA) in path.read_bytes()
+    read = {name: read_array(path, array).tolist() for name, array in index_params(path).items()}
+    assert read == {"table": [[0, 1, 2], [3, 4, 5]], "scalar": 7}
 
 
 @pytest.mark.parametrize("spelling", ["param", "attr", "attrs"])
