@@ -1,4 +1,4 @@
-# Start it with `serve run serve_config.yaml`. docs/configuration.md describes every key.
+# Start it with `modelyard up` or `serve run serve_config.yaml`. See docs/configuration.md.
 http_options: {host: 127.0.0.1, port: 8000}
 
 # Uncomment for gRPC. Ray's gRPC proxy listens on every interface, whatever `host` says above.

@@ -173,4 +173,5 @@ def test_help_loads_no_ray_and_translating_loads_no_tensorflow():
     )
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "Example:" in output
-    assert output.endswith("Wrote serve_config.yaml.\nset()\n")
+    assert output.splitlines()[-2].startswith("Wrote serve_config.yaml.")
+    assert output.endswith("\nset()\n")

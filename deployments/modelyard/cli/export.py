@@ -26,8 +26,6 @@ def export_and_report(source: str, folder: Path) -> None:
 
 
 def export_tflite_and_report(source: str, target: Path, settings: Settings) -> None:
-    # It warns that PyTorch is absent, which only its own models need.
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     from modelyard.export.tflite.gpt2 import export_gpt2
 
     report = export_gpt2(source, target, settings, lambda activity: typer.echo(activity, err=True))

@@ -18,9 +18,8 @@ _LONGEST_BODY = 2000
 
 
 def inspect_and_report(source: str, as_json: bool) -> None:
-    # Read when the frameworks are imported. Their start-up notices would bury the report.
+    # Read when TensorFlow is imported. Its start-up notices would bury the report.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     from modelyard.inspection.examination import examine
 
     findings = examine(source, lambda activity: typer.echo(activity, err=True))

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -38,6 +39,8 @@ def modelyard(
     ] = False,
 ) -> None:
     """One Ray Serve cluster for TensorFlow, JAX and MXNet models."""
+    # It warns that PyTorch is absent, which only its own models need.
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 
 
 @app.command(epilog="Example: modelyard init --from-tf-serving /models/models.config")
@@ -55,7 +58,7 @@ def init(
         notes = write_config(folder / DEFAULT_CONFIG, from_tf_serving, force)
     for note in notes:
         typer.echo(note, err=True)
-    typer.echo(f"Wrote {folder / DEFAULT_CONFIG}.")
+    typer.echo(f"Wrote {folder / DEFAULT_CONFIG}. Start it with `modelyard up`, in that folder.")
 
 
 @app.command(epilog="Example: modelyard up serve_config.yaml")

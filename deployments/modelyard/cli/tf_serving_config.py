@@ -18,7 +18,7 @@ from modelyard.sources.uri import is_local
 from modelyard.sources.versions import list_versions
 
 _HEAD = """\
-# Start it with `serve run serve_config.yaml`. docs/configuration.md describes every key.
+# Start it with `modelyard up` or `serve run serve_config.yaml`. See docs/configuration.md.
 # TF Serving answers REST on every interface; for that, set `host` to 0.0.0.0.
 http_options: {host: 127.0.0.1, port: 8501}
 

@@ -64,7 +64,7 @@ class OverHandle:
         # With the high-throughput settings, a call by value fails past 4 MiB.
         method = self._handle.options(method_name=name, stream=name == "stream", _by_reference=True)
         with _translated_failures():
-            response = method.remote(*arguments, **options)
+            response: Any = method.remote(*arguments, **options)
             try:
                 yield response
             except (GeneratorExit, KeyboardInterrupt, TimeoutError, asyncio.CancelledError):
