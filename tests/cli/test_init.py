@@ -7,7 +7,6 @@ import yaml
 from typer.testing import CliRunner
 
 from modelyard.cli.main import app
-from modelyard.runtimes.registry import RUNTIMES
 from tests.fixtures.isolation import REPOSITORY
 
 GRPC = "grpc_options: {port: 8500, grpc_servicer_functions: [modelyard.grpc.add_services]}\n"
@@ -128,12 +127,9 @@ def test_a_path_inside_a_container_is_kept_with_a_warning():
     assert written_models()["m"]["source"].endswith("/models/m")
 
 
-def test_tflite_is_told_by_the_files(monkeypatch):
+def test_tflite_is_told_by_the_files():
     config = listing('name: "m" base_path: "a"')
     Path("a/42/model.tflite").touch()
-    monkeypatch.delitem(RUNTIMES, "tflite", raising=False)
-    assert "it is a TFLite model" in translate(config).stderr
-    monkeypatch.setitem(RUNTIMES, "tflite", RUNTIMES["tensorflow"])
     translate(config)
     assert written_models()["m"]["type"] == "tflite"
 

@@ -13,7 +13,6 @@ from modelyard.cli.tf_serving_schema import MODEL_TYPES, read_model_server_confi
 from modelyard.config.mistakes import mistakes_in
 from modelyard.config.schema import ClusterConfig
 from modelyard.core.errors import ConfigError, excerpt
-from modelyard.runtimes.registry import RUNTIMES
 from modelyard.sources.uri import is_local
 from modelyard.sources.versions import list_versions
 
@@ -151,6 +150,4 @@ def _type_of(source: str, candidates: Callable[[list[int]], list[int]], note: No
     if any(newest.glob("saved_model.pb*")):
         note("also has a model.tflite; its SavedModel is served, as without --prefer_tflite_model")
         return "tensorflow"
-    if "tflite" not in RUNTIMES:
-        raise _NoEquivalent("it is a TFLite model, and Modelyard has no runtime for those")
     return "tflite"
