@@ -131,7 +131,7 @@ def test_deploying_models_added_changed_and_removed_fails_no_request_to_the_othe
     del models["too_large"]
     models["gpt2"] = {**GPT2, "min_replicas": 0, "max_replicas": 2, "idle_seconds": 1}
     small = {"type": "bert", "source": "hf://sentence-transformers/all-MiniLM-L6-v2", "cpus": 0.1}
-    models["on_gpu"] = {**small, "gpus": 0.4, "min_replicas": 0}
+    models["on_gpu"] = {**small, "gpus": 0.4, "min_replicas": 0, "max_batch_size": 32}
     del cluster.args["ingress"], cluster.args["limits"]
     with classifying(cluster) as load:
         cluster.deploy()
@@ -163,6 +163,15 @@ def test_a_replica_lands_on_the_gpus_node_and_says_if_it_cannot_use_the_gpu(clus
     assert status["replicas"][0]["device"] == "cpu"
     assert "was given a GPU but runs on the CPU" in status["error"]
     assert "GPU,1" in " ".join(raylet_of(status["replicas"][0]["pid"]).cmdline())
+
+
+def test_requests_that_share_a_few_handle_calls_still_add_a_replica(cluster):
+    def ask():
+        return cluster.post("/v1/embeddings", model="on_gpu", input="a long text " * 40)
+
+    with SteadyLoad(ask, threads=90, pause_seconds=0) as load:
+        wait_until(lambda: len(cluster.status()["on_gpu"]["replicas"]) == 2)
+    assert_all_answered(load)
 
 
 def raylet_of(pid):

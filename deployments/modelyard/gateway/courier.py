@@ -12,8 +12,8 @@ from modelyard.gateway.backend import Backend
 
 # With one trip at the model and one on its way, the model never waits.
 FREE_TRIPS = 2
-# Beyond those, calls wait this long for company. A slow model then still shows Serve's router and
-# autoscaler its many requests, and a fast one shows them few.
+# Beyond those, calls wait this long for company. So a slow model's backlog lies in its replicas,
+# where Serve's router and the autoscaler can see it.
 LINGER_SECONDS = 0.02
 # A larger call gains nothing from company, and would hold its companions up.
 SHARED_TRIP_BYTES = 65_536

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from modelyard.config.schema import ClusterConfig, ModelConfig, Scaled
+from modelyard.serve.autoscaling import by_calls_and_requests
 
 # An update starts each replica's replacement before it stops the replica.
 _SURGE = 2
@@ -49,6 +50,7 @@ def _common_options(scaled: Scaled, target: float, cluster: ClusterConfig) -> di
         "autoscaling_config": {
             "min_replicas": scaled.min_replicas,
             "max_replicas": scaled.most_replicas,
+            "policy": {"policy_function": by_calls_and_requests},
             "target_ongoing_requests": target,
             "look_back_period_s": 15,
             "upscale_delay_s": 10,

@@ -15,6 +15,7 @@ from modelyard.core.calls import Call, Completions, DescribeCall, GenerateCall, 
 from modelyard.core.errors import ModelyardError
 from modelyard.hosting.host import ModelHost
 from modelyard.hosting.loaded_model import LoadedModel
+from modelyard.serve.autoscaling import backlog
 from modelyard.serve.generator import Generator
 from modelyard.serve.logs import as_client_error, log_through_serve
 from modelyard.serve.metrics_board import MetricsBoard
@@ -34,6 +35,7 @@ class Replica:
         """
         log_through_serve()
         self._config = config
+        self._open_requests = 0
         self._stopping = threading.Event()
         self._metrics = MetricsBoard()
         self._predictor = Predictor(config.batch_size, limits.deadline_seconds)
@@ -51,7 +53,11 @@ class Replica:
 
     async def answer(self, calls: Sequence[Call]) -> list[Reply]:
         """Errors are returned, not raised, so that each belongs to its own call."""
-        return await asyncio.gather(*map(self._reply, calls))
+        self._open_requests += len(calls)
+        try:
+            return await asyncio.gather(*map(self._reply, calls))
+        finally:
+            self._open_requests -= len(calls)
 
     async def stream(self, call: GenerateCall) -> AsyncGenerator[Completions | ModelyardError]:
         try:
@@ -61,6 +67,9 @@ class Replica:
                         yield part
         except Exception as error:
             yield as_client_error(error)
+
+    async def record_autoscaling_stats(self) -> dict[str, float]:
+        return backlog(self._open_requests, self._config.batch_size)
 
     def check_health(self) -> None:
         try:
