@@ -27,8 +27,8 @@ def modelyard(config, command="modelyard up"):
 
 
 @contextlib.contextmanager
-def plain_serve(environment, module, env=None, haproxy=False):
-    """With `haproxy`, Ray gets the same settings as under `modelyard up`."""
+def plain_serve(environment, module, body, env=None, haproxy=False):
+    """Ready once it answers `body`. With `haproxy`, Ray has the settings of `modelyard up`."""
     config = {"applications": [{"import_path": f"{module}:app"}]}
     command = interpreter(environment).with_name("serve"), "run"
     with (
@@ -37,9 +37,16 @@ def plain_serve(environment, module, env=None, haproxy=False):
     ):
         env = {**settings, **(env or {}), "PYTHONPATH": str(script(module).parent)}
         with Cluster(config, folder, env, command) as cluster:
-            wait_until(lambda: "is ready" in cluster.log or cluster.process.poll(), 300, module)
-            if cluster.process.poll():
-                raise RuntimeError(cluster.log)
+
+            def answers():
+                with contextlib.suppress(httpx.TransportError):
+                    return cluster.http.post("/", json=body).is_success
+
+            try:
+                wait_until(answers, 120, module)
+            except TimeoutError as error:
+                error.add_note(cluster.log[-3000:])
+                raise
             yield cluster.url
 
 

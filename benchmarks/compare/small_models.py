@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import sysconfig
 
 import numpy as np
 import orjson
@@ -33,7 +34,9 @@ class Minilm:
 
     def peers(self):
         for name, haproxy in [("plain Serve, batched", False), ("the same, with HAProxy", True)]:
-            with servers.plain_serve("torch", "serve_minilm", haproxy=haproxy) as url:
+            with servers.plain_serve(
+                "torch", "serve_minilm", self.bodies[0], haproxy=haproxy
+            ) as url:
                 yield name, url
 
 
@@ -52,10 +55,11 @@ class Intent:
 
     def peers(self):
         env, port = {"INTENT_PREFIX": str(self.folder / "banking77")}, free_port()
-        with servers.plain_serve("mxnet", "serve_intent", env) as url:
+        with servers.plain_serve("mxnet", "serve_intent", self.bodies[0], env) as url:
             yield "plain Serve, defaults", url
         command = interpreter("triton"), script("triton_intent.py"), port
         url = f"http://127.0.0.1:{port}"
+        env["LD_LIBRARY_PATH"] = sysconfig.get_config_var("LIBDIR")  # this Python's libpython
         with servers.program(command, f"{url}/v2/models/intent/ready", env):
             yield "Triton, Python backend", url
 

@@ -21,8 +21,8 @@ with Triton(config=TritonConfig(http_port=int(sys.argv[1]), **listeners)) as tri
     triton.bind(
         "intent",
         infer,
-        [Tensor(np.float32, (20,), "data")],
-        [Tensor(np.float32, (77,), "softmax")],
+        [Tensor(name="data", dtype=np.float32, shape=(20,))],
+        [Tensor(name="softmax", dtype=np.float32, shape=(77,))],
         config=ModelConfig(max_batch_size=64, batcher=DynamicBatcher(2000)),
     )
     triton.serve()

@@ -49,9 +49,10 @@ def test_failures_are_the_packages_own_errors(handle):
         handle.embed.remote("minilm", ["\ud800"]).result()
 
 
-def test_the_manuals_example_runs_as_a_program_of_its_own(cluster):
-    section = (REPOSITORY / "docs" / "api.md").read_text().split("## Python handle")[1]
-    program = section.split("```python")[1].split("```")[0] + "print('shape', vectors.shape)"
+@pytest.mark.parametrize("number", [1, 2])
+def test_the_manuals_example_runs_as_a_program_of_its_own(cluster, number):
+    section = (REPOSITORY / "docs" / "python.md").read_text().split("## Inside the cluster")[1]
+    program = section.split("```python")[number].split("```")[0] + "print('shape', vectors.shape)"
     env = {name: value for name, value in cluster.env.items() if name != "RAY_ADDRESS"}
     output = subprocess.check_output([sys.executable, "-c", program], env=env, text=True)
     assert "shape (1, 384)" in output

@@ -31,6 +31,8 @@ _MXNET_SETTINGS = {
     # By default a kernel is kept for every shape ever seen.
     "MXNET_MKLDNN_CACHE_NUM": "32",
     "DNNL_PRIMITIVE_CACHE_CAPACITY": "256",
+    # OpenMP's threads would spin for 10 ms after each batch, on cores that the ingress needs.
+    "GOMP_SPINCOUNT": "1000",
     "MXNET_CUDNN_AUTOTUNE_DEFAULT": "0",
 }
 
