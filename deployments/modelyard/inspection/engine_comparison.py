@@ -67,6 +67,7 @@ class EnginePair:
         """Token ids for an embedding, ones for lengths, and otherwise values from 0 to 1."""
         random, inputs = np.random.default_rng(seed), list[Tensor]()
         for spec, shape in zip(self.checkpoint.inputs, shapes, strict=True):
+            values: Tensor
             if ids := self.checkpoint.table_rows(spec.name):
                 values = random.integers(0, ids, shape)
             elif self._is_lengths(spec):
