@@ -7,13 +7,20 @@ import itertools
 import statistics
 import sys
 import time
+import timeit
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
 
 from benchmarks import servers, texts
 from benchmarks.compare import gpt2, small_models
 from benchmarks.compare.results import REPEATS, latency_of
 from benchmarks.load import percentile_ms, send_all
+from benchmarks.peers import CORES
 from benchmarks.servers import SHIPPED
 from tests.fixtures.cluster import config_with, shipped_config
+
+GPT2_MATRIX_WEIGHTS = 12 * 12 * 768**2 + 50_257 * 768
 
 
 def spread(values):
@@ -51,14 +58,25 @@ def batching():
             print(f"{name}: batching gains {medians[0] / medians[1]:.2f}x")
 
 
+def reads_per_second(size):
+    """How often all the cores together can read that many bytes, at their best."""
+    parts = np.array_split(np.ones(size // 4, np.int32), CORES)
+    with ThreadPoolExecutor(CORES) as pool:
+        return 1 / min(timeit.repeat(lambda: list(pool.map(np.max, parts)), number=1, repeat=100))
+
+
 def growth():
     """Ten times the prompt, and ten times the connections."""
+    limit = reads_per_second(GPT2_MATRIX_WEIGHTS)
+    print(f"Reading {limit * GPT2_MATRIX_WEIGHTS / 1e9:.1f} GB/s allows {limit:.0f} int8 tokens/s")
     models = {name: {**SHIPPED[name], "max_replicas": 1} for name in ("gpt2", "minilm", "intent")}
     with servers.modelyard(config_with(models=models)) as cluster:
         for tokens, streams in [(32, 1), (320, 1), (32, 16), (320, 16), (32, 160)]:
             tasks = gpt2.make_tasks(tokens, [streams], ["sampled"])
             [result] = gpt2.over_http(cluster.url, {"model": "gpt2"}, tasks, "", ("", True))
             print(f"{result.work}, prompts of {tokens}: {spread(result.rates)}; {result.latency}")
+            if streams == 1:
+                print(f"  {result.median / limit:.0%} of what memory allows")
         for kind, connections in itertools.product(
             (small_models.Minilm, small_models.Intent), (64, 640)
         ):
