@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from huggingface_hub import constants
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 from typer.testing import CliRunner
@@ -19,6 +20,7 @@ from modelyard.runtimes.jax_common.layers import ACTIVATIONS
 from modelyard.runtimes.tflite.sampling import log_softmax
 from tests.fixtures.gpt2 import write_fine_tuned_gpt2, write_tiny_gpt2
 from tests.fixtures.isolation import REPOSITORY
+from tests.fixtures.tfhub_server import http_server
 from tests.fixtures.tflite_models import tiny_gpt2_tflite
 
 EXPECTED = json.loads((REPOSITORY / "tests/expected/gpt2.json").read_text())
@@ -205,3 +207,18 @@ def test_what_cannot_be_exported_is_refused_before_the_weights_are_read(source, 
     with pytest.raises(LoadError, match="model_type 'bert', not 'gpt2'"):
         export_gpt2(str(source), target, Settings())
     assert not any(tmp_path.iterdir())
+
+
+def test_a_hub_model_is_refused_before_its_weights_are_downloaded(source, target, monkeypatch):
+    config = source / "config.json"
+    with http_server(lambda handler: handler.reply(200, config.read_bytes())) as hub:
+        template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        with pytest.raises(ExportFailed, match="--length: expected 1 to 80"):
+            export_gpt2("hf://org/name", target, Settings(length=81))
+        config.write_text('{"model_type": "llama"}')
+        with pytest.raises(LoadError, match="model_type 'llama', not 'gpt2'"):
+            export_gpt2("hf://org/name", target, Settings())
+    assert list(hub.requests) == ["/org/name/resolve/main/config.json"] * 2

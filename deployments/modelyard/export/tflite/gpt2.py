@@ -13,6 +13,7 @@ from modelyard.core.signatures import DEFAULT_SIGNATURE
 from modelyard.export.errors import ExportFailed
 from modelyard.export.tflite.check import Report, check
 from modelyard.export.tflite.flatbuffer import Model
+from modelyard.export.tflite.hub_config import read_hub_config
 from modelyard.export.tflite.network import Network, Parameters
 from modelyard.export.tflite.quantization import to_float16, to_int8
 from modelyard.export.tflite.settings import Settings
@@ -31,6 +32,8 @@ def export_gpt2(
     """Raises `LoadError` for the source's faults, and `ExportFailed` for the rest."""
     if target.suffix != ".tflite" or target.is_dir():
         raise ExportFailed(f"Expected the path of a file whose name ends in .tflite, got {target}.")
+    if (published := read_hub_config(source)) is not None:
+        _check_settings(settings, published)
     if versions := list_versions(source):
         source = versions[max(versions)].source
     folder = fetch(source, progress=progress)
