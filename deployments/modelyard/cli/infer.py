@@ -111,7 +111,7 @@ def infer(
 
     options: dict[str, Any] = context.params | {
         "inputs_key": inputs_key or None,
-        "input_fields": [name for names in input_fields or () for name in names.split(",")],
+        "input_fields": [name.strip() for names in input_fields or () for name in names.split(",")],
     }
     del options["as_json"]
     with reported_failures():

@@ -91,3 +91,10 @@ def test_a_bad_json_line_is_kept_in_its_place(read, line, cause):
 def test_a_json_document_is_refused_with_a_remedy(read, document):
     with pytest.raises(ConfigError, match="not JSON Lines"):
         read("a.json", document)
+
+
+def test_a_file_in_which_no_record_has_the_key_is_refused(inputs):
+    with pytest.raises(ConfigError, match=r"line 1, .* no key 'inputs'; it has 'text'.*--inputs"):
+        inputs("a.jsonl", '{"text": "a"}\n{"text": "b"}\n')
+    assert inputs("a.jsonl", '{"text": "a"}\n{"text": "b"}\n{"inputs": "c"}\n') == [1, 2, "c"]
+    assert inputs("a.jsonl", '{"text": "a"}\n') == [1]

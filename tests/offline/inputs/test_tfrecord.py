@@ -55,3 +55,8 @@ def test_other_messages_are_bad_records(read):
 def test_another_kind_of_file_is_refused(read):
     with pytest.raises(ConfigError, match="does not start like a TFRecord"):
         read("a.tfrecord", "just some text\n")
+
+
+def test_a_file_in_which_no_record_has_the_feature_is_refused(read):
+    with pytest.raises(ConfigError, match="no key 'question'"):
+        read("a.tfrecord", EXAMPLES, ["question"])

@@ -62,17 +62,34 @@ def open_inputs(
 
             return open_parquet(location, required_keys)
         if kind == "tfrecord":
-            return open_tfrecords(location, head, required_keys)
+            return _with_its_keys(open_tfrecords(location, head, required_keys))
         text = open_text(location, head, encoding)
         if not asked_format and kind in (None, "text"):
             kind = "csv" if delimiter else text_format(text, kind, required_keys or [text_key])
         if kind == "jsonl":
-            return open_json_lines(text, required_keys)
+            return _with_its_keys(open_json_lines(text, required_keys))
         if kind == "text":
             return open_plain_text(text, required_keys, text_key)
         return open_table(text, required_keys, text_key, "\t" if kind == "tsv" else ",", delimiter)
 
     return [InputFile(location, open_reader(location)) for location in expand(patterns)]
+
+
+def _with_its_keys(reader: Reader) -> Reader:
+    """If several records lack a key and none has it, the fault is in the options, not in them."""
+    lacking: list[Record] = []
+    for record in reader.records():
+        if record.error is None:
+            return reader
+        if record.fields and len(lacking) < 2:
+            lacking.append(record)
+    if len(lacking) == 2:
+        first = lacking[0]
+        raise ConfigError(
+            f"No record of {first.file} can be run. On line {first.line}, {first.error}. "
+            "Name its fields with --inputs-key and --targets-key"
+        )
+    return reader
 
 
 def _named_delimiter(name: str) -> str:
