@@ -1,6 +1,7 @@
 """Jobs on real runtimes, in this process."""
 
 import json
+import shutil
 from contextlib import closing
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from modelyard.runtimes.registry import RUNTIMES
 from tests.fixtures.isolation import REPOSITORY
 from tests.fixtures.offline_jobs import read_records, write_config, write_records
 from tests.fixtures.t5 import END, published_t5
+from tests.fixtures.tflite_models import tiny_gpt2_tflite
 from tests.fixtures.tiny_bert import write_tiny_bert
 
 
@@ -74,3 +76,23 @@ def test_t5_gives_transformers_predictions_and_scores(tmp_path):
         assert record["aux"]["scores"] == pytest.approx(sum(case["logprobs"]) / penalty, abs=1e-3)
     for record, case in run("score"):
         assert record["score"] == pytest.approx(case["score"], abs=1e-3)
+
+
+def test_an_exported_gpt2_takes_text_or_with_a_signature_tensors(tmp_path):
+    folder = shutil.copytree(tiny_gpt2_tflite(), tmp_path / "lite")
+    write_config(tmp_path, lite={"type": "tflite", "source": "lite/model.tflite"})
+    case = json.loads((REPOSITORY / "tests/expected/gpt2.json").read_text())["tiny"][0]
+    text = write_records(tmp_path / "text.jsonl", [{"inputs": case["prompt"], "targets": "a"}])
+    ids = write_records(tmp_path / "ids.jsonl", [{"inputs": [5] * 64}])
+
+    def run(mode, path, **options):
+        return read_records(infer("lite", mode, path, path.stem, workers=0, **options).output)[0]
+
+    assert run("predict", text, max_tokens=20)["prediction"] == case["text"]
+    assert run("score", text)["score"] < 0
+    with pytest.raises(ConfigError, match="no use for: max_tokens"):
+        run("predict", ids, signature="serving_default", max_tokens=20)
+    assert np.shape(run("predict", ids, signature="serving_default")["prediction"]) == (64, 260)
+    (folder / "tokenizer.json").write_text("{}")
+    with pytest.raises(ConfigError, match=r"model tokenizer\.json: was"):
+        run("score", text)

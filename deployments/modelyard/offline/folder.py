@@ -13,18 +13,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from filelock import FileLock, Timeout
 
 from modelyard.core.errors import ConfigError, ModelyardError, excerpt
 from modelyard.offline.records import OutputRecord
-from modelyard.offline.settings import Settings
-from modelyard.offline.writers import MergeFunction, WriteFunction
+from modelyard.offline.settings import Mode, Settings
+from modelyard.offline.writers import FORMATS, MergeFunction, WriteFunction
 
 PROGRESS_FORMAT = 1
 ERRORS_LISTED = 5
 _START_ANEW = "To start anew, choose another output folder or task."
+_JOB_FILE = re.compile(
+    rf"(summary-.+|tmp-.+|.+-({'|'.join(get_args(Mode))})\.({'|'.join(FORMATS)}))"
+    r"-\d{5,}-of-\d{5,}(\.json|\.COMPLETED)?"
+)
 
 
 class WriteFailed(ModelyardError):
@@ -186,6 +190,11 @@ class OutputFolder:
                 _sync(path.parent)
             finally:
                 partial.unlink(missing_ok=True)
+
+
+def is_job_file(name: str) -> bool:
+    """Whether some job gives this name to a file or folder in its output folder."""
+    return _JOB_FILE.fullmatch(name) is not None
 
 
 def _marker(path: Path) -> Path:

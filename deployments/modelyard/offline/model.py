@@ -12,6 +12,7 @@ from modelyard.config.schema import ClusterConfig, Limits, ModelConfig
 from modelyard.core.contracts import Progress
 from modelyard.core.errors import ConfigError, NotFound, excerpt
 from modelyard.core.versions import ONLY_VERSION, unknown_version
+from modelyard.offline.folder import is_job_file
 from modelyard.offline.settings import Settings
 from modelyard.sources.fetch import fetch
 from modelyard.sources.store import sha256_of
@@ -35,16 +36,19 @@ class ChosenModel:
         """All that decides its answers. Fetches the model."""
         sources = {"weights": self.source, "vocabulary": self.config.vocabulary}
         limit = self.limits.max_unpacked_bytes
+        paths = {
+            part: fetch(source, max_unpacked_bytes=limit, progress=progress)
+            for part, source in sources.items()
+            if source
+        }
+        if self.config.type == "tflite" and paths["weights"].is_file():
+            paths |= _tokenizer_beside(paths["weights"])
         return {
             "name": self.name,
             "source": redact(self.config.source),
             "version": self.version,
             **self.config.model_dump(include=_KEYS_AFFECTING_ANSWERS),
-            **{
-                part: _fingerprint(fetch(source, max_unpacked_bytes=limit, progress=progress))
-                for part, source in sources.items()
-                if source
-            },
+            **{part: _fingerprint(path) for part, path in paths.items()},
         }
 
 
@@ -55,7 +59,8 @@ def choose_model(name: str, config_path: Path | None, settings: Settings) -> Cho
         raise NotFound(f"There is no model {excerpt(name)} in the config. It has: {known}.")
     config = cluster.models[name]
     config = config.model_copy(update={"max_batch_size": settings.batch_size or config.batch_size})
-    _check_options_apply(name, config, settings)
+    if config.runtime.kind == "language" or not config.runtime.might("generate"):
+        check_options_apply(name, config, settings, language=config.runtime.kind == "language")
 
     listed = {number: version.source for number, version in list_versions(config.source).items()}
     sources = listed or {ONLY_VERSION: config.source}
@@ -75,11 +80,10 @@ def _read_config(path: Path | None) -> ClusterConfig:
         return ConfigFile.read(packaged).cluster()
 
 
-def _check_options_apply(name: str, config: ModelConfig, settings: Settings) -> None:
-    """What can be told without loading the model. An option is never passed over in silence."""
-    language = config.runtime.kind == "language"
+def check_options_apply(name: str, config: ModelConfig, settings: Settings, language: bool) -> None:
+    """An option is never passed over in silence."""
     if settings.mode == ("embed" if language else "score"):
-        raise ConfigError(f"Model {name!r} is of type {config.type}, which cannot {settings.mode}.")
+        raise ConfigError(f"Model {name!r}, of type {config.type}, cannot {settings.mode}.")
     stray = [] if language and settings.generates else settings.changed_decoding_options()
     takes_tensors = not language and settings.mode == "predict"
     if settings.signature and not takes_tensors:
@@ -94,6 +98,13 @@ def _check_options_apply(name: str, config: ModelConfig, settings: Settings) -> 
         )
 
 
+def _tokenizer_beside(file: Path) -> dict[str, Path]:
+    # It brings LiteRT with it, which no other job needs.
+    from modelyard.runtimes.tflite.gpt2_layout import TOKENIZER_FILES
+
+    return {name: path for name in TOKENIZER_FILES if (path := file.with_name(name)).is_file()}
+
+
 def _fingerprint(path: Path) -> str:
     """Of the files' names and contents, so that a copy made on another day is the same model."""
     if path.is_file():
@@ -105,8 +116,13 @@ def _fingerprint(path: Path) -> str:
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = sorted(folder for folder in folders if not folder.startswith("."))
-        for file in sorted(Path(parent, name) for name in names if not name.startswith(".")):
+        folders[:] = sorted(folder for folder in folders if _is_the_models(folder))
+        for file in sorted(Path(parent, name) for name in names if _is_the_models(name)):
             if file.is_file():
                 digest.update(os.fsencode(file.relative_to(path)) + sha256_of(file).encode())
     return digest.hexdigest()
+
+
+def _is_the_models(name: str) -> bool:
+    """Results are often written inside a training run's folder, beside its checkpoints."""
+    return not (name.startswith(".") or is_job_file(name))

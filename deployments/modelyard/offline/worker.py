@@ -10,8 +10,9 @@ from modelyard.core.contracts import ignore_progress
 from modelyard.core.errors import LoadError, ModelyardError, summarize
 from modelyard.hosting.loading import load_runtime
 from modelyard.offline.attempts import Advance
+from modelyard.offline.blas import one_blas_thread
 from modelyard.offline.language_modes import LanguageModes
-from modelyard.offline.model import ChosenModel
+from modelyard.offline.model import ChosenModel, check_options_apply
 from modelyard.offline.records import OutputRecord, output_record
 from modelyard.offline.settings import Settings
 from modelyard.offline.shard import Item
@@ -53,14 +54,20 @@ class Worker:
     def _modes(self) -> LanguageModes | TensorModes:
         model, config = self._model, self._model.config
         try:
-            self._runtime = self._runtime or load_runtime(
-                config, model.source, model.limits, self._gpu, ignore_progress
-            )
+            with one_blas_thread():
+                self._runtime = self._runtime or load_runtime(
+                    config, model.source, model.limits, self._gpu, ignore_progress
+                )
         except ModelyardError:
             raise
         except Exception as error:
             remedy = f"Check that `source` holds a model of type {config.type}."
             raise LoadError(summarize(error), remedy) from error
-        if config.runtime.kind == "language":
-            return LanguageModes(self._runtime, self._settings, config.batch_size)
+        language = self._runtime if config.runtime.kind == "language" else None
+        if language is None and config.runtime.might("generate"):
+            # Only loading shows whether a TFLite file is a language model.
+            language = None if self._settings.signature else self._runtime.language
+            check_options_apply(model.name, config, self._settings, language is not None)
+        if language is not None:
+            return LanguageModes(language, self._settings, config.batch_size)
         return TensorModes(self._runtime, self._settings, model)
