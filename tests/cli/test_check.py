@@ -61,6 +61,10 @@ def test_json_has_the_same_mistakes(tmp_path):
     [
         (b"", "should be a Ray Serve config"),
         (b"a: [", "is not valid YAML"),
+        (b"a: {input: ${inputs.text}}", "put a ${reference} in quotes"),
+        (b"a:\n\tb: 1", "use spaces, not tabs"),
+        ("a: 1\nb:\xa0x\n  c: 2".encode(), "line 2 has a no-break space"),
+        (b"a: 1\n---\nb: 2", "a config is one document"),
         (b"source: 2024-13-01", "no valid date or number: month"),
         (b"applications: []", "none has import_path"),
         (FAULTY.encode("utf-16"), "is not UTF-8"),
@@ -71,6 +75,31 @@ def test_a_file_that_is_no_config_gets_one_sentence(tmp_path, content, message):
     result = check(tmp_path / "c.yaml")
     assert result.exit_code == 1
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("port: 8000", "port: 80000", "http_options.port: should be from 1 to 65535, got 80000"),
+        ("# grpc_options: {port: 8500", "grpc_options: {port: 8000", "should differ from HTTP's"),
+        ("route_prefix: /", "route_prefix: /team/", "may not end with a trailing '/'"),
+        ("route_prefix: /", "deployments: [{name: gtp2}]", "did you mean 'gpt2'?"),
+        ("route_prefix: /", "deployments: [{name: _ingress, num_replica: 2}]", "'num_replicas'?"),
+        (
+            "New cards arrive within five working days.",
+            "2024-01-31",
+            "answers.0: is read as a date",
+        ),
+        ("      models:", "    - models:", "args: should be an object"),
+    ],
+)
+def test_what_serve_would_refuse_only_once_it_runs_is_one_mistake(tmp_path, old, new, message):
+    shipped = (REPOSITORY / "serve_config.yaml").read_text()
+    (tmp_path / "c.yaml").write_text(shipped.replace(old, new))
+    result = check(tmp_path / "c.yaml")
+    (line,) = result.stderr.splitlines()
+    assert result.exit_code == 1
+    assert message in line
 
 
 @pytest.mark.parametrize("source", ["~models/m", "m" * 300])

@@ -21,6 +21,7 @@ def write(prompt="${inputs.text}", **keys):
         ({"a": write("${input.text}")}, "a.args.prompt: ${input.text}: no such step; did you"),
         ({"a": write("${inputs.txt}")}, "a.args.prompt: ${inputs.txt}: no such field; did you"),
         ({"a": write(), "b": write("${a.__class__}")}, "b.args.prompt: ${a.__class__}: no such"),
+        ({"a": write("Say ${inputs.text now")}, "a.args.prompt: has a ${ with no }"),
         ({"a": write(args={})}, "a.args.prompt: is required"),
         ({"a": write(args={"prompt": "", "max_token": 1})}, "a.args.max_token: unknown key"),
         ({"a": write(args={"prompt": "", "top_p": 7})}, "a.args.top_p: should be less"),
@@ -32,6 +33,23 @@ def test_a_faulty_graph_is_refused_by_its_steps_name(steps, message):
     with pytest.raises(ConfigError) as raised:
         parse_config({"models": MODELS, "pipelines": {"p": pipeline}})
     assert str(raised.value).startswith(f"args.pipelines.p.steps.{message}")
+
+
+def test_a_mistake_in_a_model_or_a_step_hides_none_in_the_graph():
+    models = {**MODELS, "third": {"type": "gtp2", "source": "c"}}
+    steps = {
+        "a": write(model="writter"),
+        "b": write(model="third", args={"prompt": "$${ is no reference", "max_token": 1}),
+    }
+    pipeline = {"inputs": ["text"], "steps": steps, "outputs": {"text": "${a.txt}"}}
+    with pytest.raises(ConfigError) as raised:
+        parse_config({"models": models, "pipelines": {"p": pipeline}})
+    assert [line.partition(":")[0] for line in str(raised.value).splitlines()] == [
+        "args.models.third.type",
+        "args.pipelines.p.steps.a.model",
+        "args.pipelines.p.steps.b.args.max_token",
+        "args.pipelines.p.outputs.text",
+    ]
 
 
 def test_a_whole_reference_keeps_its_type_and_users_text_stays_text():

@@ -42,9 +42,7 @@ def test_traffic_takes_numbers_as_yaml_or_json_spell_them_and_labels():
 
 
 def test_a_flood_of_unknown_keys_is_one_mistake():
-    with pytest.raises(
-        ConfigError, match=r"^args.models.m: has 50002 keys; the known ones are"
-    ):
+    with pytest.raises(ConfigError, match=r"^args.models.m: has 50002 keys; the known ones are"):
         model(**{f"key{n}": 1 for n in range(50_000)})
 
 

@@ -10,7 +10,7 @@ import yaml
 from pydantic import ValidationError
 
 from modelyard.config.mistakes import Location, Mistake, mistakes_in
-from modelyard.config.schema import ClusterConfig
+from modelyard.config.schema import ClusterConfig, section
 from modelyard.core.errors import ConfigError
 from modelyard.sources.uri import is_local
 
@@ -36,8 +36,7 @@ class ConfigFile:
         except UnicodeDecodeError:
             raise ConfigError(f"{path}: is not UTF-8; save it in that encoding") from None
         except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise ConfigError(f"{path}:{line}: is not valid YAML: {error.problem}") from None
+            raise ConfigError(f"{path}:{_syntax_mistake(error)}") from None
         except yaml.YAMLError as error:
             reason = str(error).splitlines()[0]
             raise ConfigError(f"{path}: is not UTF-8 YAML: {reason}") from None
@@ -66,20 +65,18 @@ class ConfigFile:
         return ClusterConfig.model_validate(self.application["args"])
 
     def mistakes(self) -> list[Mistake]:
-        found = list(_repeated_keys(self.tree, (), set()))
+        found = list(_misreadings(self.tree, (), set()))
         args = (*self.application_location, "args")
         try:
             ClusterConfig.model_validate(self.application.get("args", {}))
         except ValidationError as error:
-            found += [Mistake(args + where, problem) for where, problem in mistakes_in(error)]
+            found += [mistake.under(*args) for mistake in mistakes_in(error)]
         return found
 
     def missing_paths(self) -> list[Mistake]:
         """Local sources that are not on this machine, seen from the current folder."""
-        args = self.application.get("args")
-        models = args.get("models") if isinstance(args, dict) else None
         found = []
-        for name, model in models.items() if isinstance(models, dict) else ():
+        for name, model in section(self.application.get("args"), "models").items():
             source = model.get("source") if isinstance(model, dict) else None
             if isinstance(source, str) and is_local(source):
                 # Unlike Path's, these do not raise at an unknown user or an impossible name.
@@ -91,7 +88,7 @@ class ConfigFile:
 
     def refuse(self, mistakes: list[Mistake]) -> None:
         """Raise a `ConfigError` with the mistakes in the file's order, if there are any."""
-        lines = sorted((self._line(found.location), _shortened(found)) for found in mistakes)
+        lines = sorted({(self._line(found.location), _shortened(found)) for found in mistakes})
         if lines:
             raise ConfigError("\n".join(f"{self.path}:{line}: {text}" for line, text in lines))
 
@@ -104,6 +101,23 @@ class ConfigFile:
                 break
             marked, node = children[str(part)]
         return int(marked.start_mark.line) + 1
+
+
+def _syntax_mistake(error: yaml.MarkedYAMLError) -> str:
+    """`LINE: MESSAGE`. PyYAML's own words rarely say what to change."""
+    mark = error.problem_mark
+    text, place = (mark.buffer or "", mark.pointer) if mark else ("", 0)
+    remedy = ""
+    if text.endswith("$", 0, place):
+        remedy = "; put a ${reference} in quotes"
+    elif text.startswith("\t", place):
+        remedy = "; use spaces, not tabs"
+    elif (hidden := text.rfind("\xa0", 0, place)) >= 0:
+        line = text.count("\n", 0, hidden) + 1
+        remedy = f"; line {line} has a no-break space, which YAML does not take for a space"
+    elif text.startswith("---", place):
+        remedy = "; a config is one document"
+    return f"{mark.line + 1 if mark else 1}: is not valid YAML: {error.problem}{remedy}"
 
 
 def _shortened(mistake: Mistake) -> str:
@@ -119,14 +133,16 @@ def _children(node: yaml.Node) -> list[tuple[str | int, yaml.Node, yaml.Node]]:
     return []
 
 
-def _repeated_keys(node: yaml.Node, location: Location, visited: set[int]) -> Iterator[Mistake]:
-    """YAML keeps the last of two equal keys in silence, which would lose a model."""
+def _misreadings(node: yaml.Node, location: Location, visited: set[int]) -> Iterator[Mistake]:
+    """YAML keeps the last of two equal keys in silence, and makes dates, which JSON lacks."""
     if id(node) in visited:  # an alias
         return
     visited.add(id(node))
+    if node.tag == "tag:yaml.org,2002:timestamp":
+        yield Mistake(location, "is read as a date; put it in quotes")
     seen = set()
     for name, _, value in _children(node):
         if name in seen:
             yield Mistake((*location, name), "is given twice")
         seen.add(name)
-        yield from _repeated_keys(value, (*location, name), visited)
+        yield from _misreadings(value, (*location, name), visited)

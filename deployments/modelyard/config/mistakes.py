@@ -28,6 +28,9 @@ class Mistake(NamedTuple):
         path = ".".join(_plain(part) for part in self.location)
         return f"{path}: {self.problem}" if path else self.problem
 
+    def under(self, *parents: str | int) -> "Mistake":
+        return Mistake((*parents, *self.location), self.problem)
+
 
 class Strict(BaseModel):
     """Refuses unknown keys by naming the nearest known one, and converts nothing."""

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import Field, StringConstraints, ValidationError, model_validator
 
 from modelyard.config.decoding import DecodingOptions
-from modelyard.config.mistakes import Mistake, Strict, mistakes_in, nearest, raise_mistakes
-from modelyard.config.references import Reference, references_in
+from modelyard.config.mistakes import Mistake, Strict, mistakes_in, nearest
+from modelyard.config.references import Reference, references_in, unclosed_references_in
 from modelyard.core.errors import excerpt
 from modelyard.runtimes.registry import RuntimeEntry
 
@@ -64,12 +64,7 @@ class Step(Strict):
         """The steps that it waits for."""
         return {reference[0] for _, reference in references_in(self.model_dump())} - {INPUTS}
 
-    @model_validator(mode="after")
-    def _check_arguments(self) -> Self:
-        raise_mistakes([Mistake(("args", *where), why) for where, why in self._wrong_arguments()])
-        return self
-
-    def _wrong_arguments(self) -> Iterator[Mistake]:
+    def wrong_arguments(self) -> Iterator[Mistake]:
         required, optional, _ = OPERATIONS[self.call]
         for name in required:
             if name not in self.args:
@@ -89,26 +84,27 @@ class Pipeline(Strict):
     steps: dict[Identifier, Step] = Field(min_length=1)
     outputs: dict[str, Any] = Field(min_length=1)
 
-    @model_validator(mode="after")
-    def _check_graph(self) -> Self:
-        raise_mistakes(list(self._graph_mistakes()))
-        return self
-
-    def model_mistakes(self, models: Mapping[str, RuntimeEntry]) -> Iterator[Mistake]:
+    def mistakes(self, models: Mapping[str, RuntimeEntry | None]) -> Iterator[Mistake]:
+        """Those in what it means, not in its form. A model of no known type has None."""
         for name, step in self.steps.items():
             where = ("steps", name, "model")
-            if step.model not in models:
+            if models and step.model not in models:
                 hint = nearest(step.model, models)
                 yield Mistake(where, f"unknown model {excerpt(step.model)}; {hint}")
-            elif not models[step.model].might(step.call):
+            elif (runtime := models.get(step.model)) and not runtime.might(step.call):
                 yield Mistake(where, f"a model of this type cannot {step.call}")
+            yield from (found.under("steps", name, "args") for found in step.wrong_arguments())
+        yield from self._graph_mistakes()
 
     def _graph_mistakes(self) -> Iterator[Mistake]:
         if INPUTS in self.steps:
             yield Mistake(("steps", INPUTS), "is the name of the request, so no step can have it")
         for name in self.defaults.keys() - self.inputs:
             yield Mistake(("defaults", name), f"is not an input; {nearest(name, self.inputs)}")
-        for where, reference in references_in(self.model_dump(include={"steps", "outputs"})):
+        filled = self.model_dump(include={"steps", "outputs"})
+        for where in unclosed_references_in(filled):
+            yield Mistake(where, "has a ${ with no }; close it, or write $${ for a literal one")
+        for where, reference in references_in(filled):
             if problem := self._reference_problem(reference):
                 yield Mistake(where, f"${{{'.'.join(reference)}}}: {problem}")
         try:

@@ -15,14 +15,23 @@ Reference = tuple[str, ...]
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^}]*)\}")  # `$${` is a literal `${`
 
 
-def references_in(value: object, where: Location = ()) -> Iterator[tuple[Location, Reference]]:
-    if isinstance(value, str):
-        for match in _REFERENCE.finditer(value):
+def references_in(value: object) -> Iterator[tuple[Location, Reference]]:
+    for where, text in _texts_in(value):
+        for match in _REFERENCE.finditer(text):
             if match[1] is not None:
                 yield where, tuple(match[1].split("."))
+
+
+def unclosed_references_in(value: object) -> Iterator[Location]:
+    return (where for where, text in _texts_in(value) if "${" in _REFERENCE.sub(" ", text))
+
+
+def _texts_in(value: object, where: Location = ()) -> Iterator[tuple[Location, str]]:
+    if isinstance(value, str):
+        yield where, value
     elif isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from references_in(item, (*where, key))
+            yield from _texts_in(item, (*where, key))
 
 
 def fill(value: object, known: Mapping[str, Any]) -> Any:

@@ -1,7 +1,8 @@
 """Every key of `args`, with its default."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -14,6 +15,7 @@ from pydantic import (
     PositiveInt,
     ValidationError,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
 )
@@ -206,17 +208,35 @@ class ClusterConfig(Strict):
     ingress: IngressConfig = IngressConfig()
     limits: Limits = Limits()
 
-    @field_validator("pipelines")
+    @model_validator(mode="wrap")
     @classmethod
-    def _check_models(cls, pipelines: dict[str, Pipeline], info: ValidationInfo) -> object:
-        if "models" in info.data:
-            runtimes = {name: model.runtime for name, model in info.data["models"].items()}
-            raise_mistakes(
-                Mistake((name, *where), problem)
-                for name, pipeline in pipelines.items()
-                for where, problem in pipeline.model_mistakes(runtimes)
-            )
-        return pipelines
+    def _check_pipelines(cls, args: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        """Around the fields' own checks, since one that ran after them would wait for a pass."""
+        try:
+            config = handler(args)
+        except ValidationError as error:
+            raise_mistakes([*mistakes_in(error), *_pipeline_mistakes(args)])
+            raise
+        raise_mistakes(_pipeline_mistakes(args))
+        return config
+
+
+def _pipeline_mistakes(args: object) -> Iterator[Mistake]:
+    """Of each well-formed pipeline, however faulty the rest of `args` is."""
+    runtimes = {
+        str(name): RUNTIMES.get(str(model.get("type"))) if isinstance(model, dict) else None
+        for name, model in section(args, "models").items()
+    }
+    for name, pipeline in section(args, "pipelines").items():
+        with suppress(ValidationError):
+            for mistake in Pipeline.model_validate(pipeline).mistakes(runtimes):
+                yield mistake.under("pipelines", str(name))
+
+
+def section(unchecked: object, key: str) -> dict[Any, Any]:
+    """The mapping under `key`, or an empty one if anything else is there."""
+    found = unchecked.get(key) if isinstance(unchecked, dict) else None
+    return found if isinstance(found, dict) else {}
 
 
 def parse_config(args: Mapping[str, Any]) -> ClusterConfig:

@@ -58,8 +58,6 @@ def spare_port(preferred: int, promised: set[int | None]) -> int:
 
 
 def _check_port(host: str, port: int, section: str) -> None:
-    if not 0 < port < 2**16:
-        raise ConfigError(f"{port} is not a port: set {section}.port to one from 1 to 65535.")
     if (error := _bind_error(host, port)) is None:
         return
     if error.errno == errno.EADDRINUSE:
