@@ -5,7 +5,9 @@ import pytest
 from modelyard import InvalidRequest
 from modelyard.config.schema import Limits, ModelConfig
 from modelyard.core.calls import Description
+from modelyard.core.signatures import Signature, TensorSpec
 from modelyard.hosting.tensor_model import TensorModel
+from modelyard.protocols.tf_serving.examples import run_examples
 from modelyard.protocols.tf_serving.predict import predict
 from tests.fixtures.fake_runtime import FakeRuntime
 
@@ -39,3 +41,15 @@ def test_a_ragged_input_is_refused_by_its_name_and_so_is_a_rows_extra():
         answer(inputs={"extra": None, "x": [[1], [2, 3]]})
     with pytest.raises(InvalidRequest, match="extra"):
         answer(instances=[{"extra": None, "x": 1}])
+
+
+async def test_examples_for_a_signature_that_takes_none_are_told_which_do():
+    gateway = DoublingGateway()
+    gateway.runtime = FakeRuntime(lambda x: x * 2)
+    with pytest.raises(InvalidRequest, match=r"^This model has no signature that takes tf.Exam"):
+        await run_examples(gateway, "double", None, None, [b""], b"")
+    for name, dtype in (("parses", "string"), ("numeric", "float32")):
+        inputs = (TensorSpec("inputs", dtype),)
+        gateway.runtime.signatures[name] = Signature(name, inputs, (), "regress")
+    with pytest.raises(InvalidRequest, match=r"^signature_name: .* tf.Examples: parses\. Wrong"):
+        await run_examples(gateway, "double", None, None, [b""], b"")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from modelyard.core.calls import PredictCall, Prediction, VersionChoice
+from modelyard.core.calls import Description, PredictCall, Prediction, VersionChoice
 from modelyard.core.errors import InvalidRequest, excerpt
-from modelyard.core.tensors import Tensor, pack_all, string_tensor
+from modelyard.core.tensors import STRING, Tensor, pack_all, string_tensor
 from modelyard.gateway.arguments import check_rows
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.tf_serving.messages import messages
@@ -51,7 +51,26 @@ async def run_examples(
     check_body_size(len(examples) * len(context), gateway.limits)
     # Messages merge by concatenation, and the later one's features win.
     inputs = {"inputs": string_tensor(context + example for example in examples)}
-    return await gateway.predict(model, PredictCall(pack_all(inputs), signature, version=version))
+    call = PredictCall(pack_all(inputs), signature, version=version)
+    try:
+        return await gateway.predict(model, call)
+    except InvalidRequest as error:
+        advice = _advice(await gateway.describe(model, version), signature)
+        raise InvalidRequest(f"{advice}{error}") from None
+
+
+def _advice(description: Description, signature: str | None) -> str:
+    """Where the signature is at fault: its refusal names an input that the client never wrote."""
+    fitting = [
+        name
+        for name, one in description.signatures.items()
+        if one.method != "predict" and [spec.dtype for spec in one.inputs] == [STRING]
+    ]
+    if not description.signatures or (signature or description.default_signature) in fitting:
+        return ""
+    if not fitting:
+        return "This model has no signature that takes tf.Examples: use predict. "
+    return f"signature_name: should be one that takes tf.Examples: {', '.join(fitting)}. "
 
 
 def classifications(answer: Prediction, count: int) -> list[list[tuple[str, np.float32]]]:
