@@ -25,12 +25,12 @@ def percentile_ms(latencies, percent):
     return 1000 * statistics.quantiles(latencies, n=100, method="inclusive")[percent - 1]
 
 
-def send_all(url, bodies, connections, seconds=120):
+def send_all(url, bodies, connections, seconds=120, keep_alive=True):
     """Stops at the end of `bodies`, or after `seconds`. Any failed request is an error."""
-    return asyncio.run(_send_all(url, iter(bodies), connections, seconds))
+    return asyncio.run(_send_all(url, iter(bodies), connections, seconds, keep_alive))
 
 
-async def _send_all(url, bodies, connections, seconds):
+async def _send_all(url, bodies, connections, seconds, keep_alive):
     run = Run(0, [], [], [])
     headers = {"Content-Type": "application/json"}
 
@@ -47,7 +47,8 @@ async def _send_all(url, bodies, connections, seconds):
             if time.perf_counter() - started > seconds:
                 return
 
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+    connector = aiohttp.TCPConnector(limit=0, force_close=not keep_alive)
+    async with aiohttp.ClientSession(connector=connector) as session:
         started = time.perf_counter()
         await asyncio.gather(*(keep_sending(session) for _ in range(connections)))
     run.seconds = time.perf_counter() - started

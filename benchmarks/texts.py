@@ -27,10 +27,13 @@ def sentences():
     return list(dict.fromkeys(s for s in every if 5 <= len(s.split()) <= 20))
 
 
+def gpt2_tokenizer():
+    return Tokenizer.from_file(hf_hub_download(GPT2, "tokenizer.json"))
+
+
 def gpt2_prompts(tokens):
     """Token ids, all of that length and all different."""
-    tokenizer = Tokenizer.from_file(hf_hub_download(GPT2, "tokenizer.json"))
-    ids = tokenizer.encode("\n".join(paragraphs())).ids
+    ids = gpt2_tokenizer().encode("\n".join(paragraphs())).ids
     return [ids[start : start + tokens] for start in range(0, len(ids) - tokens, tokens)]
 
 

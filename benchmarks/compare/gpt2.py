@@ -6,6 +6,7 @@ import re
 import statistics
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from benchmarks import servers, texts
@@ -38,6 +39,7 @@ def measure(_):
     tasks, windows = make_tasks(), texts.gpt2_prompts(WINDOW)[-WINDOWS:]
     job = {"model": texts.GPT2, "new_tokens": NEW_TOKENS, "cores": CORES}
     job |= {"tasks": tasks, "windows": windows}
+    yield from _llama_cpp(tasks)
     exact = None
     for engine, precision in [
         ("transformers", "float32"),
@@ -51,20 +53,22 @@ def measure(_):
         quality = by_perplexity(peer["perplexity"], exact)
         for task, rates in zip(tasks, peer["rates"], strict=True):
             yield Result(task["work"], f"{engine} {precision}", rates, *quality)
-    yield from _llama_cpp(tasks)
     yield from _modelyard(tasks, windows, exact)
 
 
 def over_http(url, request, tasks, engine, quality):
     request = {**request, "max_tokens": NEW_TOKENS, "ignore_eos": True, "stream": True}
-    url += "/v1/completions"
-    send_all(url, [{**request, "prompt": "Warm up", "max_tokens": 4}] * STREAMS, STREAMS)
+    # llama.cpp drops a connection after a stream, without saying that it will.
+    send = partial(send_all, f"{url}/v1/completions", keep_alive=False)
+    send([{**request, "prompt": "Warm up", "max_tokens": 4}] * STREAMS, STREAMS)
     for task in tasks:
         options = {**request, **task["settings"]}
         runs = [
-            send_all(url, [{**options, "prompt": prompt} for prompt in prompts], task["streams"])
+            send([{**options, "prompt": prompt} for prompt in prompts], task["streams"])
             for prompts in task["repeats"]
         ]
+        if any(b'{"error"' in answer for run in runs for answer in run.answers):
+            raise RuntimeError(f"{engine} ended a stream with an error.")
         rates = [run.rate * NEW_TOKENS for run in runs]
         yield Result(task["work"], engine, rates, *quality, latency_of(runs, streamed=True))
 
@@ -102,5 +106,10 @@ def _llama_cpp(tasks):
         url = f"http://127.0.0.1:{port}"
         command = [programs / "llama-server", "-m", rounded, "--host", "127.0.0.1", "--port", port]
         command += ["-t", CORES, "-np", STREAMS, "-c", 256 * STREAMS, "--cache-ram", 0]
+        # Its server fails a request whose text is not UTF-8, so it may not split a character.
+        tokenizer = texts.gpt2_tokenizer()
+        pieces = tokenizer.decode_batch([[n] for n in range(tokenizer.get_vocab_size())])
+        banned = [[n, False] for n, piece in enumerate(pieces) if "\ufffd" in piece]
+        request = {**LLAMA_SAMPLING, "logit_bias": banned}
         with servers.program(command, f"{url}/health"):
-            yield from over_http(url, LLAMA_SAMPLING, tasks, "llama.cpp Q8_0", quality)
+            yield from over_http(url, request, tasks, "llama.cpp Q8_0", quality)
