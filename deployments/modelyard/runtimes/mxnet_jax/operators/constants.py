@@ -1,7 +1,5 @@
 """Operators that read no values."""
 
-from typing import Literal
-
 import jax.numpy as jnp
 from jax import Array
 
@@ -17,6 +15,8 @@ from modelyard.runtimes.mxnet_jax.operators.table import (
 
 def leaves_size_open(constant: Operator, attributes: Attributes) -> bool:
     """MXNet reads a 0 in a constant's shape as whichever size fits the rest of the graph."""
+    if constant.function is arange:
+        return bool(attributes["infer_range"]) and attributes["stop"] is None
     return constant.function in (full, zeros, ones) and 0 in attributes["shape"]
 
 
@@ -39,13 +39,16 @@ def ones(*, setting: Setting, shape: Ints, dtype: DType = "float32") -> Array:
 @operator("_arange")
 def arange(
     *,
+    setting: Setting,
     start: float,
     stop: float | None = None,
     step: float = 1,
     repeat: int = 1,
-    infer_range: Literal[False] = False,
+    infer_range: bool = False,
     dtype: DType = "float32",
 ) -> Array:
+    if infer_range and stop is None:  # How GluonNLP 0.8 numbers the positions of a sequence.
+        return _count(setting.open_size, start, step, repeat)
     start, stop = (0, start) if stop is None else (start, stop)
     return _count(int(-((start - stop) / step // 1)) * repeat, start, step, repeat)
 

@@ -27,7 +27,7 @@ _UNARY: dict[str, Callable[[Array], Array]] = {
             ("abs", "sign", "negative", "reciprocal", "square", "sqrt", "cbrt", "logical_not"),
             ("exp", "expm1", "log", "log2", "log10", "log1p", "ceil", "floor", "trunc"),
             ("sin", "cos", "tan", "arcsin", "arccos", "arctan", "degrees", "radians"),
-            ("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "zeros_like", "ones_like"),
+            ("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"),
         )
         for name in names
     },
@@ -147,6 +147,17 @@ for _name in _REGULARLY_NAMED:
         f"_{_name}_scalar _{_name.title().replace('_', '')}Scalar",
         "",
     )
+
+
+# GluonCV's CenterNet gives these a dtype. MXNet does not read it: the result has the input's.
+@operator("zeros_like", layout=Layout.EITHER, ignores=["dtype"])
+def zeros_like(x: Array) -> Array:
+    return jnp.zeros_like(x)
+
+
+@operator("ones_like", layout=Layout.EITHER, ignores=["dtype"])
+def ones_like(x: Array) -> Array:
+    return jnp.ones_like(x)
 
 
 @operator("add_n", "ElementWiseSum", layout=Layout.EITHER)
