@@ -11,6 +11,7 @@ from modelyard.runtimes.mxnet.checkpoint import read_checkpoint
 from modelyard.runtimes.mxnet.files import find_checkpoint
 from modelyard.runtimes.mxnet.params import index_params
 from modelyard.runtimes.mxnet.symbol import read_graph
+from tests.fixtures.mxnet_graphs import op, variable, write_checkpoint
 from tests.fixtures.mxnet_models import reference
 from tests.fixtures.public_data import public_data
 
@@ -93,6 +94,31 @@ def test_another_models_weights_are_refused(models, copy_of):
 def test_the_batch_is_found_with_no_declared_shape(models, name, axis, baked):
     checkpoint = read_checkpoint(models / name)
     assert (checkpoint.inputs[0].batch_axis, checkpoint.baked_batch) == (axis, baked)
+
+
+@pytest.mark.parametrize("first", ["SequenceMask", "SequenceReverse"])
+def test_lengths_have_their_rows_first_though_their_sequences_do_not(tmp_path, first):
+    steps, lengths = variable(np.ones((5, 3, 2), "float32")), variable(np.ones(3, "float32"))
+    cut = op(first, steps, lengths, use_sequence_length=True)
+    head = op("SequenceLast", cut, lengths, use_sequence_length=True)
+    checkpoint = read_checkpoint(write_checkpoint(tmp_path / "model", head))
+    assert [spec.batch_axis for spec in checkpoint.inputs] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("make", "baked"),
+    [
+        (lambda x, grid: op("slice_like", grid, x, axes=(2, 3)), None),
+        (lambda x, grid: op("_contrib_arange_like", x, axis=2), None),
+        (lambda x, grid: op("_contrib_MultiBoxPrior", x), None),
+        (lambda x, grid: op("slice_like", x, grid, axes=(2, 3)), 1),
+    ],
+    ids=["sliced anchors", "positions", "made anchors", "the images themselves"],
+)
+def test_reshaping_what_only_reads_the_inputs_sizes_bakes_in_no_batch(tmp_path, make, baked):
+    images = np.ones((1, 1, 4, 4), "float32")
+    head = op("Reshape", make(variable(images), variable(images, "weight")), shape=(1, -1, 4))
+    assert read_checkpoint(write_checkpoint(tmp_path / "model", head)).baked_batch == baked
 
 
 def test_a_public_lstm_has_its_batch_on_axis_1():

@@ -7,7 +7,9 @@ from modelyard.runtimes.mxnet.symbol import Graph, Node
 _RESHAPES = frozenset({"Reshape", "reshape"})
 _TIME_MAJOR_OPS = frozenset({"RNN", "SequenceLast", "SequenceMask", "SequenceReverse"})
 _SPLITS = frozenset({"SliceChannel", "split"})
-_LOSES_ROWS = frozenset({"stack", "take", "gather_nd", "reshape_like", "shape_array", "tile"})
+_LOSES_ROWS = frozenset(
+    {"stack", "take", "gather_nd", "reshape_like", "shape_array", "tile", "_contrib_MultiBoxPrior"}
+)
 
 
 def find_batch_axis(graph: Graph, variable: int) -> int:
@@ -47,12 +49,12 @@ def _follow(
             if edge.node not in axes:
                 continue
             yield node, slot, axes[edge.node]
-            after = _axis_after(node, axes[edge.node])
+            after = _axis_after(node, slot, axes[edge.node])
             if after is not None and (through_reshapes or node.op not in _RESHAPES):
                 axes.setdefault(index, after)
 
 
-def _axis_after(node: Node, axis: int) -> int | None:
+def _axis_after(node: Node, slot: int, axis: int) -> int | None:
     """Where an operator puts an axis; None where that cannot be told without shapes."""
     if node.op in ("SwapAxis", "swapaxes"):
         first, second = node.integer("dim1", 0), node.integer("dim2", 0)
@@ -66,6 +68,13 @@ def _axis_after(node: Node, axis: int) -> int | None:
         return None if node.integer("dim", 1) == axis else axis
     if node.op == "SequenceLast":
         return 0
+    if node.op in ("SequenceMask", "SequenceReverse") and slot == 1:  # One length a row.
+        return 1 - node.integer("axis", 0)
+    # These read only sizes. Anchors and positions that are made so have no rows of their own.
+    if node.op == "slice_like" and slot == 1:
+        return axis if axis in (node.integers("axes") or (axis,)) else None
+    if node.op == "_contrib_arange_like" and (counted := node.integers("axis")):
+        return 0 if axis in counted else None
     if node.op in ("squeeze", "sum", "mean", "max", "min") or node.op in _SPLITS:
         removed = node.integers("axis")
         if axis in removed:
