@@ -24,6 +24,14 @@ def test_it_needs_only_a_source_and_prints_differences_and_both_speeds():
     assert timed == ["mxnet", "mxnet-jax"]
 
 
+def test_a_grey_image_is_tried_where_the_first_layer_does_not_tell_the_channels(tmp_path):
+    image = op("relu", variable(np.ones((1, 1, 4, 4), "float32")))
+    kernel = variable(np.ones((2, 1, 1, 1), "float32"), "weight")
+    head = op("Convolution", image, kernel, kernel=(1, 1), num_filter=2, no_bias=True)
+    result = check(write_checkpoint(tmp_path / "model", head))
+    assert "Input input0: random float32[1, 1, 224, 224]" in result.stdout
+
+
 def test_one_wrong_output_among_several_fails_the_check(mxnet_models, monkeypatch):
     run = JaxEngine.run
 

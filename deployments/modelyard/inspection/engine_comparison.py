@@ -108,7 +108,7 @@ class EnginePair:
         else:
             matrices = [a.shape for a in checkpoint.weights.values() if len(a.shape) == 2]
             guesses += dict.fromkeys((rows, shape[1]) for shape in matrices)
-            guesses += [(rows, 3, side, side) for side in _IMAGE_SIDES]
+            guesses += [(rows, colors, side, side) for colors in (3, 1) for side in _IMAGE_SIDES]
             guesses += [(rows, side, side, 3) for side in _IMAGE_SIDES]
         usable = [shape for shape in guesses if len(shape) > spec.batch_axis]
         return list(filter(all, with_rows([spec] * len(usable), usable, rows)))
