@@ -154,7 +154,8 @@ def test_only_numbered_folders_are_versions(model, tmp_path):
     versions = list_versions(str(base))
     assert list(versions) == [2, 10, 123]
     assert fetch(versions[123].source) == base / "00000123"
-    for source in (model, base / "4", tmp_path / "absent", "hf://org/name"):
+    # No locale can spell the last name, as an ASCII one cannot spell an accent.
+    for source in (model, base / "4", tmp_path / "absent", "hf://org/name", "/models/\ud800"):
         assert list_versions(str(source)) == {}
 
 

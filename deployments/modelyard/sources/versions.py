@@ -59,7 +59,8 @@ def _local_folders(base: Path) -> dict[str, list[StoredFile]]:
     try:
         numbered = [path for path in base.iterdir() if _NUMBER.fullmatch(path.name)]
         return {path.name: list(_local_files(path)) for path in numbered if path.is_dir()}
-    except (FileNotFoundError, NotADirectoryError):
+    except (FileNotFoundError, NotADirectoryError, UnicodeEncodeError):
+        # No folder can be opened by a name that the locale cannot spell.
         return {}
     except OSError as error:
         raise LoadError(
