@@ -223,4 +223,11 @@ def test_the_reference_lists_every_route_and_its_examples_run(fresh_page, cluste
         expect(route.get_by_label("Request")).to_have_value(re.compile(r"\[(1, ){19}1\]"))
         run(route)
         expect(route.get_by_role("status")).to_contain_text("Status 200")
+    for method, results in (("classify", [[["", 2.75]]]), ("regress", [2.75])):
+        route = open_route(page, f"/v1/models/{{model}}:{method}")
+        route.get_by_label("model").select_option("minilm")
+        expect(route).to_contain_text(f"minilm has no {method} signature")
+        route.get_by_label("model").select_option("half")
+        expect(route.get_by_label("Request")).to_have_value(re.compile(f"{method}_x_to_y"))
+        assert json.loads(run(route).text_content()) == {"results": results}
     assert overflow(page) == 0

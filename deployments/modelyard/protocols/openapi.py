@@ -24,6 +24,8 @@ class PredictRequest(BaseModel):
 
 
 class ExamplesRequest(BaseModel):
+    """For a signature that parses tf.Examples. Name its features, and write a float as `2.0`."""
+
     signature_name: str = ""
     context: dict[str, Any] = {}
     examples: list[dict[str, Any]]

@@ -17,10 +17,12 @@ const VALUES = {
   query: "How old are you?",
   candidates: ["What is your age?", "It will rain tomorrow."],
 };
+// No signature lists its features. This is that of TF Serving's sample models, and a float.
+const EXAMPLES = [{ x: 1.5 }];
 // Where a field's name does not say enough.
 const BODIES = [
   [/:predict$/, { instances: ["A sentence to try"] }],
-  [/:classify$|:regress$/, { examples: [{ x: 1 }] }],
+  [/:classify$|:regress$/, { examples: EXAMPLES }],
   [/\/infer$/, { inputs: [{ name: "x", shape: [1], datatype: "FP32", data: [1] }] }],
   [/^\/v1\/score$/, { inputs: ["The capital of France is"], targets: [" Paris"] }],
 ];
@@ -36,16 +38,25 @@ export function exampleBody(path, { required = [], properties }, model) {
   return { ...fields, ...matching(BODIES, path) };
 }
 
-/** A tensor route's body that fits `model`. Null unless it is ready, since asking would wake it. */
-export async function fittedBody(path, model) {
-  if (!/:predict$|\/infer$/.test(path)) return null;
-  if ((await getJson("v1/status")).models[model].state !== "ready") return null;
+/**
+ * A tensor route's `{body}` that fits `model`, or a `{note}` that none can. Neither unless the
+ * model is ready, since asking would wake it.
+ */
+export async function fitted(path, model) {
+  const method = path.match(/[:/](predict|classify|regress|infer)$/)?.[1];
+  if (!method || (await getJson("v1/status")).models[model].state !== "ready") return {};
   const { metadata } = await getJson(`v1/models/${model}/metadata`);
   const signatures = metadata.signature_def.signature_def;
-  const name = "serving_default" in signatures ? "serving_default" : Object.keys(signatures)[0];
-  if (path.endsWith(":predict")) return predictBody(name, signatures[name]);
+  const takesExamples = method === "classify" || method === "regress";
+  const parsesExamples = ({ method_name, inputs }) =>
+    method_name.endsWith(`/${method}`) && inputs.inputs?.dtype === "DT_STRING";
+  const names = Object.keys(signatures).filter((n) => !takesExamples || parsesExamples(signatures[n]));
+  const name = names.includes("serving_default") ? "serving_default" : names[0];
+  if (name === undefined) return { note: `${model} has no ${method} signature for this route.` };
+  if (takesExamples) return { body: { signature_name: name, examples: EXAMPLES } };
+  if (method === "predict") return { body: predictBody(name, signatures[name]) };
   const { inputs } = await getJson(`v2/models/${model}`);
   const datatypeOf = (input) => inputs.find(({ name }) => name === input.name).datatype;
   const examples = exampleInputs(signatures[name]);
-  return { inputs: examples.map((input) => ({ datatype: datatypeOf(input), ...input })) };
+  return { body: { inputs: examples.map((input) => ({ datatype: datatypeOf(input), ...input })) } };
 }

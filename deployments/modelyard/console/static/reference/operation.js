@@ -4,7 +4,7 @@ import { el } from "../common/dom.js";
 import { codeArea, field, row, select } from "../common/fields.js";
 import { jsonText, jsonView, textView } from "../common/json.js";
 import { workbench } from "../common/workbench.js";
-import { exampleBody, exampleModel, fittedBody } from "./examples.js";
+import { exampleBody, exampleModel, fitted } from "./examples.js";
 import { fieldTable, resolve } from "./schema.js";
 
 export function operationView(operation, api, models) {
@@ -28,10 +28,11 @@ function contentOf({ path, parameters, requestBody }, api, models) {
   const controls = new Map(parameters.map((p) => [p.name, parameterControl(p, initial[p.name])]));
   const schema = requestBody && resolve(requestBody.content["application/json"].schema, api);
   const body = schema && codeArea(jsonText(exampleBody(path, schema, model)), 8);
+  const hint = el("p", { class: "hint", "aria-live": "polite" }, schema?.description);
   const bench = workbench({
     fields: [
       controls.size > 0 && row([...controls].map(([name, control]) => field(name, control))),
-      body && field("Request", body, el("p", { class: "hint" }, schema.description)),
+      body && field("Request", body, hint),
     ],
     placeholder: "The answer appears here.",
     request: () => ({
@@ -44,18 +45,22 @@ function contentOf({ path, parameters, requestBody }, api, models) {
       return `Status ${response.status}`;
     },
   });
-  if (body && controls.has("model")) followModel(path, controls.get("model"), body);
+  if (body && controls.has("model")) followModel(path, controls.get("model"), body, hint);
   return schema ? [fieldTable(schema, api), bench] : [bench];
 }
 
 /** Fits the request to the chosen model, but never replaces what the user has typed. */
-function followModel(path, model, body) {
+function followModel(path, model, body, hint) {
+  const description = hint.textContent;
+
   async function fit() {
     const chosen = model.value;
     // If the model cannot say what it takes, running the request tells why.
-    const fitted = await fittedBody(path, chosen).catch(() => null);
-    if (!fitted || chosen !== model.value) return;
-    body.defaultValue = jsonText(fitted);
+    const found = await fitted(path, chosen).catch(() => ({}));
+    if (chosen !== model.value) return;
+    hint.textContent = [found.note, description].filter(Boolean).join(" ");
+    if (!found.body) return;
+    body.defaultValue = jsonText(found.body);
     body.dispatchEvent(new Event("input", { bubbles: true }));
   }
 
