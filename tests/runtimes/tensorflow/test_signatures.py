@@ -200,3 +200,12 @@ def test_the_models_own_failure_is_not_blamed_on_the_request(load_function, tmp_
     runtime = load_function(lambda x: tf.io.read_file(absent), FLOATS)
     with pytest.raises(InferenceFailed, match=r"^The model failed: .*absent.*\Z"):
         runtime.predict(DEFAULT, {"x": floats([1])})
+
+
+def test_a_function_converted_from_jax_is_not_stateful(load_function):
+    from jax.experimental import jax2tf
+
+    doubled = jax2tf.convert(lambda x: 2 * x, polymorphic_shapes=["rows"])
+    runtime = load_function(lambda x: {"y": doubled(x)}, tf.TensorSpec([None], name="x"))
+    assert not runtime.signatures["serving_default"].stateful
+    assert runtime.predict("serving_default", {"x": np.float32([1, 2])})["y"].tolist() == [2, 4]

@@ -17,6 +17,8 @@ _HARMLESS = (
     *("Sentencepiece*", "Wordpiece*", "BoostedTreesPredict", "BoostedTreesEnsembleResource*"),
     # Control flow, whose functions are looked at in their turn.
     *("StatefulPartitionedCall", "If", "Case", "While", "Ref*"),
+    # What jax2tf writes. It is given values, and reaches the model only through its functions.
+    "XlaCallModule",
     # Scratch space that lasts one run.
     *("TensorArray*", "Stack*", "Empty", "DeepCopy"),
     # Marked only so that the optimiser leaves them alone.
