@@ -84,6 +84,8 @@ def growth():
             runs = small_models.under_load(cluster.url + model.path, model.bodies, connections)
             rates = spread([run.rate for run in runs])
             print(f"{model.name}, {connections} connections: {rates}/s; {latency_of(runs)}")
+            ingresses = sum("_ingress" in " ".join(p.cmdline()) for p in cluster.processes())
+            print(f"  on {ingresses} ingress replica(s)")
 
 
 if __name__ == "__main__":

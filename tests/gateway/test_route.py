@@ -17,12 +17,14 @@ class EchoBackend:
     def __init__(self):
         self.open = asyncio.Event()
         self.trips = []
+        self.marked_as_repeated = []
         self.cancelled = 0
         self.deaths = 0
 
     async def answer(self, calls):
         texts = [call.texts[0] for call in calls]
         self.trips.append(texts)
+        self.marked_as_repeated += [call.repeated for call in calls]
         deaths_before = self.deaths
         try:
             await self.open.wait()
@@ -104,6 +106,13 @@ async def test_only_the_request_that_kills_replicas_runs_out_of_attempts(backend
     assert [first, *others] == list("abcd")
     assert isinstance(guilty, InferenceFailed)
     assert backend.deaths == route_module.ATTEMPTS
+
+
+async def test_every_attempt_but_the_first_is_marked_as_repeated(backend, monkeypatch):
+    monkeypatch.setattr(route_module, "RETRY_PAUSE_SECONDS", 0)
+    backend.open.set()
+    await asyncio.wait(await send_all(route_to(backend), "poison"))
+    assert backend.marked_as_repeated == [False, True, True, True]
 
 
 async def test_queued_bytes_are_bounded_too(backend):

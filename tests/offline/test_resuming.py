@@ -2,22 +2,17 @@ import itertools
 import json
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from modelyard import ConfigError
-from modelyard.generation.runtime import EngineRuntime
-from modelyard.offline import WriteFailed, infer, worker
+from modelyard.offline import WriteFailed
 from modelyard.offline.inputs import open_inputs
 from modelyard.offline.settings import Settings
 from modelyard.offline.shard import ChunkReader, Shard
 from modelyard.offline.writers import write_json_lines
 from tests.fixtures.offline_jobs import contents, finished_chunks, write_records
-from tests.fixtures.toy_model import ByteTokenizer, CountingModel
 
 OUT = Path("out")
 SUMMARY = OUT / "summary-infer-predict-00000-of-00001.json"
@@ -182,21 +177,3 @@ def test_results_inside_the_models_folder_do_not_change_the_model(job, folder):
     shard.write_text("2")
     with pytest.raises(ConfigError, match="model weights: was"):
         job(output_dir=folder)
-
-
-def test_a_model_is_calibrated_with_the_same_arithmetic_here_as_in_a_ray_actor(job, monkeypatch):
-    product = "(x := np.random.default_rng(0).random((101, 1001), np.float32)) @ x.T.copy()"
-    in_an_actor = subprocess.check_output(
-        [sys.executable, "-c", f"import sys, numpy as np; sys.stdout.buffer.write({product})"],
-        env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-    )
-    products = []
-
-    def load(*_):
-        x = np.random.default_rng(0).random((101, 1001), np.float32)
-        products.append((x @ x.T.copy()).tobytes())
-        return EngineRuntime(CountingModel(2), ByteTokenizer(), "cpu")
-
-    monkeypatch.setattr(worker, "load_runtime", load)
-    infer("letters", "predict", "in.jsonl", OUT, workers=0, max_tokens=3)
-    assert products == [in_an_actor]

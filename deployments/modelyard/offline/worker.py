@@ -10,7 +10,6 @@ from modelyard.core.contracts import ignore_progress
 from modelyard.core.errors import LoadError, ModelyardError, summarize
 from modelyard.hosting.loading import load_runtime
 from modelyard.offline.attempts import Advance
-from modelyard.offline.blas import one_blas_thread
 from modelyard.offline.language_modes import LanguageModes
 from modelyard.offline.model import ChosenModel, check_options_apply
 from modelyard.offline.records import OutputRecord, output_record
@@ -54,10 +53,9 @@ class Worker:
     def _modes(self) -> LanguageModes | TensorModes:
         model, config = self._model, self._model.config
         try:
-            with one_blas_thread():
-                self._runtime = self._runtime or load_runtime(
-                    config, model.source, model.limits, self._gpu, ignore_progress
-                )
+            self._runtime = self._runtime or load_runtime(
+                config, model.source, model.limits, self._gpu, ignore_progress
+            )
         except ModelyardError:
             raise
         except Exception as error:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from modelyard.core.contracts import Precision
 from modelyard.core.tensors import Tensor
@@ -50,7 +51,9 @@ def quantize(
     precision: Precision,
 ) -> bool:
     """`answer` runs the model that has these matrices. Returns whether to use the result."""
-    with np.errstate(all="ignore"):  # damaged weights show as a harm of NaN
+    # BLAS rounds differently for each number of threads, and every replica must get the same
+    # weights. Damaged ones show as a harm of NaN.
+    with threadpool_limits(1, "blas"), np.errstate(all="ignore"):
         exact = answer(HELD_OUT)
         for matrix in matrices:
             matrix.forget_inputs()
