@@ -8,7 +8,6 @@ from modelyard.runtimes.int8 import product
 from modelyard.runtimes.int8.elementwise import ACTIVATIONS, IDENTITY, activate
 
 _TINY = 1e-12
-_FLOAT_INPUTS = 8
 _OUTPUTS_AT_ONCE = 256  # so that quantising works within the cache
 
 
@@ -59,7 +58,7 @@ class Dense:
         stretch = np.sqrt(_relative(spread).clip(min=1)) / _relative(size).clip(min=0.1)
         stretch = stretch.astype(np.float32)
         largest = np.maximum(self._weight.max(0), -self._weight.min(0))
-        kept = np.argsort(-largest * spread)[:_FLOAT_INPUTS].copy()
+        kept = np.argsort(-largest * spread)[: product.FLOAT_INPUTS].copy()
         self._input_scales = 1 / stretch
         self._input_scales[kept] = stretch[kept] = 0
         scaled_mean = (mean * self._input_scales).astype(np.float32)
@@ -73,8 +72,8 @@ class Dense:
             exact /= scales[part, None]
             steps[part] = rounded = np.rint(exact)
             self._bias[part] += (exact - rounded) @ scaled_mean * scales[part]
-        floats = kept, self._weight[:, kept].T.copy()
-        self._matrix = product.pack(steps), scales, self._bias, *floats, self._activation
+        floats = product.pack_floats(scales, self._bias, self._weight[:, kept])
+        self._matrix = product.pack(steps), floats, kept, self._activation
         self._weight = None
 
 

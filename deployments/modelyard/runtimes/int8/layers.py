@@ -1,7 +1,9 @@
 """What GPT-2 and T5 share in int8. No shape is fixed, so there is no padding to compute."""
 
+import mmap
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -32,10 +34,15 @@ class Int8Layers(Layers):
             yield from np.split(self.states(batch), np.cumsum([len(r.tokens) for r in batch[:-1]]))
 
     def decode(self, runs: Sequence[Run], rows: int) -> Tensor:
-        logits = np.empty((rows, self.vocabulary), np.float32)
-        logits[len(runs) :] = 0
+        logits = self._step_logits[:rows]
         self._head(self._head_norm(self.states(runs)), logits[: len(runs)])
         return logits
+
+    @cached_property
+    def _step_logits(self) -> Tensor:
+        """Mapped memory starts on a page, and JAX reads an aligned array without copying it."""
+        memory = mmap.mmap(-1, max(self.buckets) * self.vocabulary * 4, mmap.MAP_PRIVATE)
+        return np.frombuffer(memory, np.float32).reshape(-1, self.vocabulary)
 
     def logits(self, states: Tensor) -> Tensor:
         return self._head(self._head_norm(states))

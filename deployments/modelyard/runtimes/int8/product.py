@@ -9,16 +9,18 @@ from modelyard.runtimes.int8.jit import kernel
 from modelyard.runtimes.int8.tile import PANEL, tile_of
 
 # One thread's piece of work. Its inputs and a panel fit a core's second-level cache.
-_BLOCK_ROWS, _BLOCK_PANELS = 48, 4
-_TILE_1, _TILE_2, _TILE_3, _TILE_4 = map(tile_of, (1, 2, 3, 4))
+_BLOCK_ROWS, _BLOCK_PANELS = 72, 4
+FLOAT_INPUTS = 8
+_TERMS = 2 + FLOAT_INPUTS  # after the scale and the bias
+_TILE_1, _TILE_2, _TILE_4, _TILE_6 = (tile_of(rows, _TERMS) for rows in (1, 2, 4, 6))
 
 _LARGEST_STEP = 2**15 - 2
 # Rounding can at most double a row's total, and each step of it meets a weight of up to 127.
 _LARGEST_TOTAL = 2**31 // (2 * 127) - 1
 
-Matrix = tuple[Tensor, Tensor, Tensor, Tensor, Tensor, int]
-"""Panels; each output's scale and bias; the inputs kept in float, and their weights; activation."""
-_MATRIX = "Tuple((i1[:, :, :, ::1], f4[::1], f4[::1], i8[::1], f4[:, ::1], i8))"
+Matrix = tuple[Tensor, Tensor, Tensor, int]
+"""Panels of int8 weights; panels of floats; which inputs are kept in float; the activation."""
+_MATRIX = "Tuple((i1[:, :, :, ::1], f4[:, :, ::1], i8[::1], i8))"
 
 
 def pack(steps: Tensor) -> Tensor:
@@ -29,7 +31,14 @@ def pack(steps: Tensor) -> Tensor:
     return np.ascontiguousarray(pairs.swapaxes(1, 2))[..., None].view(np.int8)
 
 
-@kernel("void(f4[:, ::1], f4[::1], i2[:, ::1], f4[::1])")
+def pack_floats(scales: Tensor, bias: Tensor, weights: Tensor) -> Tensor:
+    """With `weights` [outputs, float inputs] -> [panels, terms, PANEL], padded with zeros."""
+    terms = np.column_stack([scales, bias, weights]).astype(np.float32)
+    padded = np.pad(terms, [(0, -len(terms) % PANEL), (0, _TERMS - terms.shape[1])])
+    return np.ascontiguousarray(padded.reshape(-1, PANEL, _TERMS).swapaxes(1, 2))
+
+
+@kernel("void(f4[:, ::1], f4[::1], i2[:, ::1], f4[:])")
 def _round_rows(inputs: Tensor, input_scales: Tensor, steps: Tensor, step_sizes: Tensor) -> None:
     """Each row gets the finest step with which neither it nor its sums can overflow."""
     rows, width = inputs.shape
@@ -47,54 +56,58 @@ def _round_rows(inputs: Tensor, input_scales: Tensor, steps: Tensor, step_sizes:
             steps[row, n] = np.int32(np.rint(inputs[row, n] * input_scales[n] * per_step))
 
 
-@kernel(f"void(f4[:, ::1], i2[:, ::1], f4[::1], {_MATRIX}, f4[:, ::1], i8, i8)")
+@kernel(f"void(i2[:, ::1], f4[:, ::1], {_MATRIX}, f4[:, ::1], i8, i8)")
 def _multiply_block(
-    inputs: Tensor,
     steps: Tensor,
-    step_sizes: Tensor,
+    factors: Tensor,
     matrix: Matrix,
     outputs: Tensor,
     first_row: int,
     first_panel: int,
 ) -> None:
-    panels, scales, bias, float_inputs, float_weights, activation = matrix
+    panels, floats, _, activation = matrix
     rows = min(_BLOCK_ROWS, len(steps) - first_row)
-    sums = np.empty((rows, _BLOCK_PANELS * PANEL), np.int32)
-    for panel in range(first_panel, min(first_panel + _BLOCK_PANELS, len(panels))):
-        for row in range(0, rows, 4):
-            at = row, (panel - first_panel) * PANEL
-            if rows - row >= 4:
-                _TILE_4(steps, first_row + row, panels, panel, sums, at)
-            elif rows - row == 3:
-                _TILE_3(steps, first_row + row, panels, panel, sums, at)
-            elif rows - row == 2:
-                _TILE_2(steps, first_row + row, panels, panel, sums, at)
+    across = min(_BLOCK_PANELS, len(panels) - first_panel)
+    results = np.empty((rows, across * PANEL), np.float32)
+    arrays = steps, factors, panels, floats, results
+    for panel in range(across):
+        row = 0
+        while row < rows:
+            place = first_row + row, first_panel + panel, (row, panel * PANEL)
+            if rows - row >= 6:
+                _TILE_6(arrays, *place)
+                row += 6
+            elif rows - row >= 4:
+                _TILE_4(arrays, *place)
+                row += 4
+            elif rows - row >= 2:
+                _TILE_2(arrays, *place)
+                row += 2
             else:
-                _TILE_1(steps, first_row + row, panels, panel, sums, at)
+                _TILE_1(arrays, *place)
+                row += 1
 
-    columns = slice(first_panel * PANEL, (first_panel + _BLOCK_PANELS) * PANEL)
-    scales, bias = scales[columns], bias[columns]
+    activate(results.reshape(-1), activation)
     for row in range(rows):
-        values, step = outputs[first_row + row, columns], step_sizes[first_row + row]
+        values = outputs[first_row + row, first_panel * PANEL : (first_panel + across) * PANEL]
         for n in range(len(values)):
-            values[n] = f32(sums[row, n]) * step * scales[n] + bias[n]
-        for index, source in enumerate(float_inputs):
-            value, weights = inputs[first_row + row, source], float_weights[index, columns]
-            for n in range(len(values)):
-                values[n] += value * weights[n]
-        activate(values, activation)
+            values[n] = results[row, n]
 
 
 @kernel(f"void(f4[:, ::1], f4[::1], {_MATRIX}, f4[:, ::1])", parallel=True)
 def multiply(inputs: Tensor, input_scales: Tensor, matrix: Matrix, outputs: Tensor) -> None:
     """activation((inputs * input_scales) @ (panels * scales) + the float weights' part + bias)."""
-    panels = matrix[0]
+    panels, _, float_inputs, _ = matrix
     # An odd width leaves a last column unset, which meets only weights of zero.
     steps = np.empty((len(inputs), 2 * panels.shape[1]), np.int16)
-    step_sizes = np.empty(len(inputs), np.float32)
-    _round_rows(inputs, input_scales, steps, step_sizes)
+    factors = np.zeros((len(inputs), _TERMS), np.float32)
+    _round_rows(inputs, input_scales, steps, factors[:, 0])
+    for row in range(len(inputs)):
+        factors[row, 1] = 1
+        for index, source in enumerate(float_inputs):
+            factors[row, 2 + index] = inputs[row, source]
     down, across = -(-len(steps) // _BLOCK_ROWS), -(-len(panels) // _BLOCK_PANELS)
     for block in prange(down * across):
-        column, row = divmod(np.int64(block), down)
-        place = row * _BLOCK_ROWS, column * _BLOCK_PANELS
-        _multiply_block(inputs, steps, step_sizes, matrix, outputs, *place)
+        right, lower = divmod(np.int64(block), down)
+        place = lower * _BLOCK_ROWS, right * _BLOCK_PANELS
+        _multiply_block(steps, factors, matrix, outputs, *place)

@@ -17,23 +17,27 @@ PANEL = 2 * _LANES
 """Outputs whose weights lie together, as [inputs / 2, PANEL, 2]."""
 
 _I8, _I16, _I32 = ir.IntType(8), ir.IntType(16), ir.IntType(32)
-_SUMS = ir.VectorType(_I32, _LANES)
+_F32 = ir.FloatType()
+_SUMS, _FLOATS = ir.VectorType(_I32, _LANES), ir.VectorType(_F32, _LANES)
 _WEIGHTS, _INPUTS, _PRODUCTS = (ir.VectorType(kind, 2 * _LANES) for kind in (_I8, _I16, _I32))
 _READ, _TO_LEVEL_2, _DATA = _I32(0), _I32(2), _I32(1)
 
 
-def tile_of(rows: int) -> Any:
-    """`tile(inputs, row, panels, panel, sums, at)` multiplies `rows` rows by one panel.
+def tile_of(rows: int, terms: int) -> Any:
+    """`tile((inputs, factors, panels, floats, results), row, panel, at)` fills `rows` rows.
 
-    `inputs` is int16 [rows, inputs]. The products go to int32 `sums[at[0]:, at[1]:]`.
+    int16 `inputs[row:]` times `panels[panel]` gives integer sums. `factors[row:]` times
+    `floats[panel]` gives `terms` floats: the first scales a sum, and the others are added to it.
+    That goes to `results[at[0]:, at[1]:]`.
     """
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        inputs, panels, sums = (
-            context.make_array(signature.args[n])(context, builder, arguments[n]) for n in (0, 2, 4)
+        arrays = zip(signature.args[0], cgutils.unpack_tuple(builder, arguments[0]), strict=True)
+        inputs, factors, panels, floats, results = (
+            context.make_array(kind)(context, builder, array) for kind, array in arrays
         )
-        first_row, panel = arguments[1], arguments[3]
-        sums_row, sums_column = cgutils.unpack_tuple(builder, arguments[5])
+        first_row, panel = arguments[1:3]
+        results_row, results_column = cgutils.unpack_tuple(builder, arguments[3])
         pairs = builder.extract_value(panels.shape, 1)
         index = pairs.type
 
@@ -53,21 +57,32 @@ def tile_of(rows: int) -> Any:
             _prefetch(builder, address(panels, builder.add(panel, index(1)), _WEIGHTS, at[0]))
             for row, halves in enumerate(totals):
                 pair = address(inputs, builder.add(first_row, index(row)), _I32, loop.index)
-                repeated = _repeat(builder, builder.load(pair, align=2))
+                repeated = builder.bitcast(_repeat(builder, builder.load(pair, align=2)), _INPUTS)
                 for total, half in zip(halves, weights, strict=True):
                     products = _multiply_pairs(builder, repeated, half)
                     builder.store(builder.add(builder.load(total), products), total)
 
+        def term(row: int, half: int, number: int) -> Any:
+            factor = address(factors, builder.add(first_row, index(row)), _F32, index(number))
+            weights = builder.load(
+                address(floats, panel, _FLOATS, index(2 * number + half)), align=4
+            )
+            return builder.fmul(_repeat(builder, builder.load(factor)), weights)
+
         for row, halves in enumerate(totals):
-            start = address(sums, builder.add(sums_row, index(row)), _I32, sums_column)
+            start = address(results, builder.add(results_row, index(row)), _F32, results_column)
             for half, total in enumerate(halves):
-                target = builder.gep(builder.bitcast(start, _SUMS.as_pointer()), [index(half)])
-                builder.store(builder.load(total), target, align=4)
+                value = builder.fmul(
+                    builder.sitofp(builder.load(total), _FLOATS), term(row, half, 0)
+                )
+                for number in range(1, terms):
+                    value = builder.fadd(value, term(row, half, number))
+                target = builder.gep(builder.bitcast(start, _FLOATS.as_pointer()), [index(half)])
+                builder.store(value, target, align=4)
 
     @intrinsic
-    def tile(_: Any, inputs: Any, row: Any, panels: Any, panel: Any, sums: Any, at: Any) -> Any:
-        place = types.UniTuple(types.intp, 2)
-        return types.void(inputs, types.intp, panels, types.intp, sums, place), write
+    def tile(_: Any, arrays: Any, row: Any, panel: Any, at: Any) -> Any:
+        return types.void(arrays, types.intp, types.intp, types.UniTuple(types.intp, 2)), write
 
     return tile
 
@@ -81,9 +96,9 @@ def _multiply_pairs(builder: Any, inputs: Any, weights: Any) -> Any:
     return builder.add(even, odd)
 
 
-def _repeat(builder: Any, pair: Any) -> Any:
-    first = builder.insert_element(_SUMS(None), pair, _I32(0))
-    return builder.bitcast(builder.shuffle_vector(first, first, _SUMS(None)), _INPUTS)
+def _repeat(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, _LANES)(None), value, _I32(0))
+    return builder.shuffle_vector(first, first, _SUMS(None))
 
 
 def _prefetch(builder: Any, address: Any) -> None:
