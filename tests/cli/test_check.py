@@ -61,6 +61,8 @@ def test_json_has_the_same_mistakes(tmp_path):
     [
         (b"", "should be a Ray Serve config"),
         (b"a: [", "is not valid YAML"),
+        (b"a: 1\nb: &b {c: [*b]}", ":2: this &anchor is used within its own value"),
+        pytest.param(b"a: " + b"[" * 1000 + b"]" * 1000, "nested too deeply", id="deep"),
         (b"a: {input: ${inputs.text}}", "put a ${reference} in quotes"),
         (b"a:\n\tb: 1", "use spaces, not tabs"),
         ("a: 1\nb:\xa0x\n  c: 2".encode(), "line 2 has a no-break space"),

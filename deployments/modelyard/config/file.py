@@ -42,8 +42,13 @@ class ConfigFile:
             raise ConfigError(f"{path}: is not UTF-8 YAML: {reason}") from None
         except ValueError as error:  # PyYAML takes 2024-13-01 for a date, and lets this through.
             raise ConfigError(f"{path}: a value is no valid date or number: {error}") from None
+        except RecursionError:
+            raise ConfigError(f"{path}: is nested too deeply to read") from None
         if tree is None or not isinstance(document, dict):
             raise ConfigError(f"{path}: should be a Ray Serve config, with `applications`")
+        if looped := _holding_itself(tree, {}):
+            line = looped.start_mark.line + 1
+            raise ConfigError(f"{path}:{line}: this &anchor is used within its own value")
         return cls(path, document, tree)
 
     @property
@@ -131,6 +136,17 @@ def _children(node: yaml.Node) -> list[tuple[str | int, yaml.Node, yaml.Node]]:
     if isinstance(node, yaml.SequenceNode):
         return [(index, item, item) for index, item in enumerate(node.value)]
     return []
+
+
+def _holding_itself(node: yaml.Node, is_open: dict[int, bool]) -> yaml.Node | None:
+    if id(node) in is_open:
+        return node if is_open[id(node)] else None
+    is_open[id(node)] = True
+    for _, _, value in _children(node):
+        if looped := _holding_itself(value, is_open):
+            return looped
+    is_open[id(node)] = False
+    return None
 
 
 def _misreadings(node: yaml.Node, location: Location, visited: set[int]) -> Iterator[Mistake]:
