@@ -2,6 +2,8 @@ import json
 import os
 import signal
 import socket
+import subprocess
+import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -104,23 +106,9 @@ def test_killing_the_only_replicas_fails_no_request_and_breaks_no_stream(cluster
 
 
 def test_a_hung_engine_is_replaced_and_its_request_is_answered(cluster):
-    def hang(_):
-        import gc
-        import time
-
-        from modelyard.generation.engine import Engine
-
-        gc.unfreeze()
-        (engine,) = (found for found in gc.get_objects() if type(found) is Engine)
-        engine._hung_after_s, engine._step = 1, lambda: time.sleep(600)
-
     before = cluster.replica_pids("gpt2")
-    with cluster.connected():
-        import ray
-
-        actors = ray.util.list_named_actors(all_namespaces=True)
-        (actor,) = (ray.get_actor(**found) for found in actors if "#gpt2#" in found["name"])
-        ray.get(actor.__ray_call__.remote(hang))
+    hang = [sys.executable, "-m", "tests.faults.hang_engine", cluster.ray_address]
+    subprocess.run(hang, env=cluster.env, check=True, timeout=120)
     assert cluster.post("/v1/completions", **STORY)["usage"]["completion_tokens"] == 16
     assert cluster.replica_pids("gpt2") != before
 
@@ -167,11 +155,13 @@ def test_a_replica_lands_on_the_gpus_node_and_says_if_it_cannot_use_the_gpu(clus
 
 def test_requests_that_share_a_few_handle_calls_still_add_a_replica(cluster):
     def ask():
-        return cluster.post("/v1/embeddings", model="on_gpu", input="a long text " * 40)
+        answer = cluster.post("/v1/embeddings", model="on_gpu", input="a long text " * 40)
+        return len(answer["data"][0]["embedding"])
 
     with SteadyLoad(ask, threads=90, pause_seconds=0) as load:
         wait_until(lambda: len(cluster.status()["on_gpu"]["replicas"]) == 2)
-    assert_all_answered(load)
+    assert load.failures == []
+    assert set(load.answers) == {384}
 
 
 def raylet_of(pid):
