@@ -23,7 +23,9 @@ def test_the_probes_pass_without_a_key_or_a_token(cluster, worker):
     assert httpx.get(cluster.url + ready["path"], trust_env=False).status_code == 200
     # On a local Ray the agent may have another port than in a pod.
     (agent,) = cluster.ray_folder.glob("ray/session_latest/dashboard_agent_listen_port_*")
-    url = f"http://127.0.0.1:{int(agent.read_text())}{live['path']}"
+    port = int(agent.read_text())
+    assert port > 0, "Another Ray on this machine holds the agent's port."
+    url = f"http://127.0.0.1:{port}{live['path']}"
     assert httpx.get(url, trust_env=False).status_code == 200
 
 
