@@ -8,6 +8,21 @@ isolate_process()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+STARTS_RAY = (
+    "tests/end_to_end/",
+    "tests/faults/",
+    "tests/high_throughput/",
+    "tests/offline/test_on_ray",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A group runs in order in one process, so there is one Ray at a time."""
+    for item in items:
+        group = "ray" if item.nodeid.startswith(STARTS_RAY) else item.path.parent.name
+        item.add_marker(pytest.mark.xdist_group(group))
+
 
 @pytest.fixture(scope="session")
 def mxnet_models(tmp_path_factory):
