@@ -66,8 +66,9 @@ class _Reader:
         if magic != _LIST_MAGIC:
             raise ValueError("it does not begin as a .params file does")
         arrays = [self._array() for _ in range(count)]
-        if self._number("Q") != count:
-            raise ValueError("its arrays have no names")
+        if (named := self._number("Q")) != count:
+            damaged = "its arrays and their names differ in number"
+            raise ValueError(damaged if named else "its arrays have no names")
         names = [self._bytes(self._number("Q")).decode() for _ in arrays]
         return {
             name.removeprefix("arg:").removeprefix("aux:"): array
