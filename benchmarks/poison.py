@@ -28,9 +28,13 @@ def save_model(folder, stateful):
     def double(x):
         if stateful:
             module.calls.assign_add(1)
-        if tf.reduce_any(x == POISON):
-            tf.raw_ops.Abort(error_msg="poison")
-        return {"y": 2 * x}
+
+        def abort():
+            # Without the dependency, TensorFlow prunes the op.
+            with tf.control_dependencies([tf.raw_ops.Abort(error_msg="poison")]):
+                return tf.identity(x)
+
+        return {"y": 2 * tf.cond(tf.reduce_any(x == POISON), abort, lambda: x)}
 
     tf.saved_model.save(module, folder, double)
     return {"type": "tensorflow", "source": folder, "max_replicas": 1}

@@ -16,7 +16,7 @@ model = T5ForConditionalGeneration.from_pretrained(job["model"]).eval()
 def translate(prompts):
     batch = tokenizer(prompts, padding=True, return_tensors="pt")
     ids = model.generate(**batch, max_new_tokens=job["max_tokens"], do_sample=False, num_beams=1)
-    return tokenizer.batch_decode(ids, skip_special_tokens=True)
+    return tokenizer.batch_decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
 
 translate(job["prompts"][:2])
