@@ -28,14 +28,14 @@ def parse_arguments():
 
 
 def compare_operators(families, seeds):
-    from modelyard.runtimes.mxnet_jax import engine
+    from modelyard.runtimes.mxnet_jax import slices
     from tests.fixtures.mxnet_graphs import ask_mxnet, disagreement, is_answered
     from tests.fixtures.mxnet_operator_cases import FAMILIES, write_cases
 
     count = answered = faults = 0
     for seed in seeds:
         # These inputs are too small to run in slices, unless made to.
-        engine.CACHE_BYTES_PER_CORE = 1 if seed % 2 else 2**30
+        slices.CACHE_BYTES_PER_CORE = 1 if seed % 2 else 2**30
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             write_cases(folder, seed, families or FAMILIES)

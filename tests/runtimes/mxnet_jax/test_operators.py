@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from modelyard.runtimes.mxnet.checkpoint import read_checkpoint
+from modelyard.runtimes.mxnet_jax import slices
 from modelyard.runtimes.mxnet_jax.attributes import parse
 from modelyard.runtimes.mxnet_jax.lowering import evaluate
 from modelyard.runtimes.mxnet_jax.operators import OPERATORS
@@ -40,13 +41,12 @@ def test_operators_answer_and_refuse_as_mxnet_does(cases, family):
 
 
 @pytest.mark.parametrize("cache_bytes", [1, 7000], ids=["one row", "a few rows"])
-def test_running_in_slices_changes_no_answer(cases, cache_bytes):
-    case = cases / "row_mixing" / "0-0"
-    with jax.enable_x64():
-        lowered, arguments, names = lower(case, on_cpu=True, cache_bytes=cache_bytes)
-        outputs = dict(zip(names, map(np.asarray, lowered.compile()(*arguments)), strict=True))
-    assert "stablehlo.while" in lowered.as_text()
-    assert difference(outputs, dict(np.load(case / "outputs.npz"))) is None
+def test_running_in_slices_changes_no_answer(cases, cache_bytes, monkeypatch):
+    sliced, run = [], slices.Slicing.run
+    monkeypatch.setattr(slices, "CACHE_BYTES_PER_CORE", cache_bytes)
+    monkeypatch.setattr(slices.Slicing, "run", lambda *given: sliced.append(given) or run(*given))
+    assert disagreement(cases / "row_mixing" / "0-0") is None
+    assert {slicing.rows == 1 for slicing, *_ in sliced} == {cache_bytes == 1}
 
 
 def test_mxnet_has_answered_for_every_operator_in_the_table(cases):

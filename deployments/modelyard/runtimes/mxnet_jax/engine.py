@@ -1,6 +1,5 @@
 """Compiles a checkpoint for each set of input shapes, and keeps the most recent programs."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -9,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import ShapeDtypeStruct
 
 from modelyard.core.contracts import LoadOptions
 from modelyard.core.errors import InferenceFailed, summarize
@@ -18,14 +18,14 @@ from modelyard.runtimes.mxnet.checkpoint import Checkpoint, Shape
 from modelyard.runtimes.mxnet_jax.lowering import Misfit, evaluate
 from modelyard.runtimes.mxnet_jax.operators.constants import leaves_size_open
 from modelyard.runtimes.mxnet_jax.operators.table import Setting
-from modelyard.runtimes.mxnet_jax.plan import build_plan
+from modelyard.runtimes.mxnet_jax.plan import Plan, build_plan
+from modelyard.runtimes.mxnet_jax.slices import Program, find_slicing
 from modelyard.runtimes.mxnet_jax.weights import prepare_weights
 
 MAX_PROGRAMS = 64
 """In memory. A program holds code alone: all of them are given the same weights."""
 MAX_SAVED_PROGRAMS = 16
 """Written to XLA's cache on disk by one load, however many shapes clients send."""
-CACHE_BYTES_PER_CORE = 4 * 2**20
 
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
@@ -49,7 +49,6 @@ class JaxEngine:
             self._weights = jax.device_put(weights, placement.device)
         self._inputs = checkpoint.inputs
         self._on_cpu = placement.device.platform == "cpu"
-        self._cache_bytes = CACHE_BYTES_PER_CORE * len(os.sched_getaffinity(0)) * self._on_cpu
         self._has_open_size = any(leaves_size_open(s.operator, s.attributes) for s in plan.steps)
         self._compiled_count = 0
         self._program = lru_cache(MAX_PROGRAMS)(self._compile)
@@ -68,7 +67,7 @@ class JaxEngine:
         try:
             with jax.enable_x64():
                 program = self._program(tuple(array.shape for array in arrays))
-                return [np.asarray(output) for output in program(self._weights, arrays)]
+            return program(arrays)
         except jax.errors.JaxRuntimeError as error:
             raise InferenceFailed(summarize(error)) from error
 
@@ -78,39 +77,63 @@ class JaxEngine:
 
     def _infer(self, shapes: tuple[Shape, ...]) -> list[Shape] | None:
         with jax.enable_x64(), suppress(Misfit):
-            return [output.shape for output in self._trace(shapes, cache_bytes=0).out_info]
+            _, whole = self._fit(self._described(shapes))
+            return [output.shape for output in whole.out_info]
         return None
 
-    def _compile(self, shapes: tuple[Shape, ...]) -> Any:
-        lowered = self._trace(shapes, self._cache_bytes).lower()
+    def _compile(self, shapes: tuple[Shape, ...]) -> Program:
+        inputs = self._described(shapes)
+        setting, whole = self._fit(inputs)
+        if not (slicing := find_slicing(self._plan, setting, self._weights, inputs)):
+            return self._built(whole)
+        trunk = self._trace(slicing.trunk, setting, [self._with_rows(inputs[0], slicing.rows)])
+        results = [self._with_rows(result, shapes[0][0]) for result in trunk.out_info]
+        rest = self._trace(slicing.rest, setting, [*inputs, *results])
+        return partial(slicing.run, self._built(trunk), self._built(rest))
+
+    def _built(self, traced: Any) -> Program:
+        lowered, compiled, weights = traced.lower(), None, self._weights
         self._compiled_count += 1
         with _saving_to_disk(self._compiled_count <= MAX_SAVED_PROGRAMS):
             if self._on_cpu:
                 with suppress(jax.errors.JaxRuntimeError):  # Another XLA may lack an option.
-                    return lowered.compile(_CPU_OPTIONS)
-            return lowered.compile()
+                    compiled = lowered.compile(_CPU_OPTIONS)
+            executable = compiled or lowered.compile()
 
-    def _trace(self, shapes: tuple[Shape, ...], cache_bytes: int) -> Any:
-        """Raises `Misfit`."""
-        rows = next(iter(shapes[0][self._inputs[0].batch_axis :]), 1)
-        setting = Setting(self._on_cpu, open_size=rows, cache_bytes=cache_bytes)
+        def program(arrays: Sequence[Tensor]) -> list[Tensor]:
+            with jax.enable_x64():  # Here, since the setting belongs to the calling thread.
+                return [np.asarray(output) for output in executable(weights, list(arrays))]
+
+        return program
+
+    def _fit(self, inputs: list[ShapeDtypeStruct]) -> tuple[Setting, Any]:
+        """The setting under which the graph takes these inputs, and its trace. Raises `Misfit`."""
+        rows = next(iter(inputs[0].shape[self._inputs[0].batch_axis :]), 1)
+        setting = Setting(self._on_cpu, open_size=rows)
         try:
-            return self._trace_with(shapes, setting)
+            return setting, self._trace(self._plan, setting, inputs)
         except Misfit as misfit:
             # An RNN's first state has a row for each sequence that reaches it. That is nearly
             # always the batch; if not, it is a size of the operands that it failed to match.
             for size in sorted(set(misfit.sizes) - {rows}) if self._has_open_size else ():
+                setting = replace(setting, open_size=size)
                 with suppress(Misfit):
-                    return self._trace_with(shapes, replace(setting, open_size=size))
+                    return setting, self._trace(self._plan, setting, inputs)
             raise
 
-    def _trace_with(self, shapes: tuple[Shape, ...], setting: Setting) -> Any:
-        inputs = [
-            jax.ShapeDtypeStruct(shape, spec.dtype, sharding=self._placement.everywhere)
+    def _trace(self, plan: Plan, setting: Setting, inputs: list[ShapeDtypeStruct]) -> Any:
+        # A new function each time, so that JAX's own caches let go of it when ours does.
+        return jax.jit(partial(evaluate, plan, setting)).trace(self._weights, inputs)
+
+    def _described(self, shapes: tuple[Shape, ...]) -> list[ShapeDtypeStruct]:
+        return [
+            ShapeDtypeStruct(shape, spec.dtype, sharding=self._placement.everywhere)
             for shape, spec in zip(shapes, self._inputs, strict=True)
         ]
-        # A new function each time, so that JAX's own caches let go of it when ours does.
-        return jax.jit(partial(evaluate, self._plan, setting)).trace(self._weights, inputs)
+
+    def _with_rows(self, like: ShapeDtypeStruct, rows: int) -> ShapeDtypeStruct:
+        shape = (rows, *like.shape[1:])
+        return ShapeDtypeStruct(shape, like.dtype, sharding=self._placement.everywhere)
 
 
 @contextmanager

@@ -4,18 +4,16 @@ MXNet keeps channels on axis 1, and XLA's CPU kernels want them last. So a value
 channels last from the first convolution until it meets an operator that needs MXNet's order.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array, ShapeDtypeStruct
 
 from modelyard.core.errors import InvalidRequest, summarize
 from modelyard.runtimes.mxnet_jax.operators.table import Layout, Setting, ShapeError
 from modelyard.runtimes.mxnet_jax.plan import Plan, Step, Value
-from modelyard.runtimes.mxnet_jax.trunk import find_trunk
 
 _MAX_VALUES = 2**31 - 1
 """In one tensor, as in MXNet."""
@@ -50,57 +48,29 @@ _Values = dict[Value, _Held]
 def evaluate(
     plan: Plan, setting: Setting, weights: Mapping[str, Array], inputs: Sequence[Array]
 ) -> list[Array]:
-    variables = {**weights, **dict(zip(plan.inputs, inputs, strict=True))}
-    values: _Values = {name: _Held(array) for name, array in variables.items()}
-    steps = plan.steps
-    if setting.cache_bytes and inputs and inputs[0].ndim >= 4 and len(inputs[0]) > 1:
-        steps = _run_trunk_in_slices(plan, setting, weights, values)
-    _run(steps, values, setting)
+    values = _all_values(plan, setting, weights, inputs)
     return [values[value].ordered(False) for value in plan.outputs]
 
 
-def _run_trunk_in_slices(
-    plan: Plan, setting: Setting, weights: Mapping[str, Array], values: _Values
-) -> tuple[Step, ...]:
-    """Adds the trunk's results to `values`, if slicing would help. Returns the steps left."""
-    name = plan.inputs[0]
-    images = values[name].array
-    shapes = _shapes(plan, setting, values)
-    ranks = {value: len(shape) for value, shape in shapes.items() if shape[:1] == images.shape[:1]}
-    trunk = find_trunk(plan, weights, ranks)
-    sizes = [math.prod(shapes[output]) for step in trunk.steps for output in step.outputs]
-    most = setting.cache_bytes * len(images) // (4 * max(sizes, default=1))
-    if most >= len(images):
-        return plan.steps
-    rows = max(count for count in range(1, max(most, 1) + 1) if len(images) % count == 0)
-    orders: list[bool] = []
-
-    def run_slice(part: Array) -> list[Array]:
-        local = {**values, name: _Held(part)}
-        _run(trunk.steps, local, setting)
-        orders[:] = [local[value].is_channels_last for value in trunk.results]
-        return [local[value].array for value in trunk.results]
-
-    results = lax.map(run_slice, images.reshape(-1, rows, *images.shape[1:]))
-    for value, parts, order in zip(trunk.results, results, orders, strict=True):
-        values[value] = _Held(parts.reshape(len(images), *parts.shape[2:]), order)
-    return trunk.rest
-
-
-def _shapes(plan: Plan, setting: Setting, variables: _Values) -> dict[Value, tuple[int, ...]]:
+def shapes_of_values(
+    plan: Plan, setting: Setting, weights: Mapping[str, Array], inputs: Sequence[ShapeDtypeStruct]
+) -> dict[Value, tuple[int, ...]]:
     shapes: dict[Value, tuple[int, ...]] = {}
 
-    def trace() -> None:
-        values = dict(variables)
-        _run(plan.steps, values, setting)
+    def trace(weights: Mapping[str, Array], inputs: Sequence[Array]) -> None:
+        values = _all_values(plan, setting, weights, inputs)
         shapes.update((value, held.shape) for value, held in values.items())
 
-    jax.eval_shape(trace)
+    jax.eval_shape(trace, weights, inputs)
     return shapes
 
 
-def _run(steps: Sequence[Step], values: _Values, setting: Setting) -> None:
-    for step in steps:
+def _all_values(
+    plan: Plan, setting: Setting, weights: Mapping[str, Array], inputs: Sequence[Array]
+) -> _Values:
+    known = [*weights.items(), *zip(plan.inputs, inputs, strict=True)]
+    values: _Values = {value: _Held(array) for value, array in known}
+    for step in plan.steps:
         operands = [values[value] for value in step.inputs]
         try:
             values.update(_apply(step, operands, setting))
@@ -111,6 +81,7 @@ def _run(steps: Sequence[Step], values: _Values, setting: Setting) -> None:
                 f"Layer {step.node.name} ({step.node.op}){given}: {reason}",
                 [size for operand in operands for size in operand.shape],
             ) from error
+    return values
 
 
 def _apply(step: Step, operands: list[_Held], setting: Setting) -> _Values:

@@ -1,8 +1,4 @@
-"""Finds the part of a graph that treats each row of its first input alone.
-
-A CPU runs that trunk a few rows at a time. The maps of 64 images do not fit in its caches, and
-would be hundreds of megabytes that the system must hand over, page by page, on every call.
-"""
+"""Finds the part of a graph that treats each row of its first input alone."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -38,8 +38,6 @@ class Setting:
     on_cpu: bool
     open_size: int
     """What a size of 0 stands for in a constant's shape."""
-    cache_bytes: int = 0
-    """Rows run in slices whose maps are no larger than this. With 0 they run all at once."""
 
 
 def dtype_of_input(slot: int) -> DTypeRule:
