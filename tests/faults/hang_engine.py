@@ -1,6 +1,6 @@
 """Makes the next step of `gpt2`'s engine never end.
 
-A program of its own, since a process keeps the first Ray token and settings that it reads.
+A program of its own, so that the tests' process connects to only one Ray in its life.
 """
 
 import sys

@@ -1,4 +1,5 @@
 import json
+import struct
 import subprocess
 import sys
 
@@ -70,6 +71,13 @@ def test_weights_cut_at_any_byte_are_refused_by_name(models, tmp_path):
         (tmp_path / "cut.params").write_bytes(whole[:length])
         with pytest.raises(LoadError, match=r"cut\.params.*cut short"):
             index_params(tmp_path / "cut.params")
+
+
+def test_weights_with_more_names_than_arrays_are_refused(tmp_path):
+    magic, reserved, arrays, names = 0x112, 0, 0, 1
+    (tmp_path / "odd.params").write_bytes(struct.pack("<4Q", magic, reserved, arrays, names))
+    with pytest.raises(LoadError, match=r"odd\.params.*differ in number"):
+        index_params(tmp_path / "odd.params")
 
 
 @pytest.mark.parametrize("text", ['{"nodes": [', "[]", '{"nodes": [], "heads": [[0, 0]]}'])
