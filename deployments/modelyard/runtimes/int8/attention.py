@@ -1,5 +1,6 @@
-"""Keys and values in float32, and attention over them, a token at a time."""
+"""Keys and values, and attention over them, a token at a time."""
 
+import math
 import mmap
 from typing import NamedTuple
 
@@ -7,9 +8,12 @@ import numpy as np
 from numba import prange
 
 from modelyard.core.tensors import Tensor
+from modelyard.runtimes.int8 import cached
 from modelyard.runtimes.int8.elementwise import exp, f32
-from modelyard.runtimes.int8.jit import kernel
+from modelyard.runtimes.int8.jit import inlined, kernel
 
+_WHOLE_VECTORS = 32
+_TOKENS_AT_ONCE = 16  # one thread's piece of work, for one head
 _NO_BIAS = np.zeros((0, 0), np.float32)
 
 
@@ -30,14 +34,16 @@ def whole_texts(lengths: Tensor) -> Spans:
 class Cache:
     def __init__(self, entries: int, heads: int, width: int) -> None:
         """Only the pages that have been written take memory."""
-        memory = mmap.mmap(-1, entries * 2 * width * 4, mmap.MAP_PRIVATE)
+        self._width = width
+        shape = heads, entries, 2, cached.shorts_for(width // heads)
+        memory = mmap.mmap(-1, 2 * math.prod(shape), mmap.MAP_PRIVATE)
         if hasattr(mmap, "MADV_NOHUGEPAGE"):
             memory.madvise(mmap.MADV_NOHUGEPAGE)
-        self._held = np.frombuffer(memory, np.float32).reshape(heads, entries, 2, -1)
+        self._held = np.frombuffer(memory, np.int16).reshape(shape)
 
     def store(self, projected: Tensor, spans: Spans) -> None:
         """Each row of `projected` ends with a token's keys, then its values."""
-        _store(self._held, projected, spans.first + spans.position)
+        _store(self._held, projected, self._width, spans.first + spans.position)
 
     def attend(
         self, projected: Tensor, spans: Spans, scale: float = 1, bias: Tensor | None = None
@@ -46,8 +52,7 @@ class Cache:
 
         `bias` is [heads, 2 * reach + 1], for keys from `reach` behind their query to as far ahead.
         """
-        heads, _, _, channels = self._held.shape
-        mixed = np.zeros((len(projected), heads * channels), np.float32)
+        mixed = np.empty((len(projected), self._width), np.float32)
         _attend(self._held, projected, *spans, scale, _NO_BIAS if bias is None else bias, mixed)
         return mixed
 
@@ -55,41 +60,30 @@ class Cache:
         self._held[:, destination : destination + count] = self._held[:, origin : origin + count]
 
 
-@kernel("void(f4[:, :, :, ::1], f4[:, ::1], i8[::1])")
-def _store(held: Tensor, projected: Tensor, entries: Tensor) -> None:
-    heads, _, _, channels = held.shape
-    for token, entry in enumerate(entries):
-        keys_values = projected[token, -2 * heads * channels :]
-        for part in range(2):
-            for head in range(heads):
-                source = keys_values[(part * heads + head) * channels :]
-                for n in range(channels):
-                    held[head, entry, part, n] = source[n]
+@kernel("void(i2[:, :, :, ::1], f4[:, ::1], i8, i8[::1])", parallel=True)
+def _store(held: Tensor, projected: Tensor, width: int, entries: Tensor) -> None:
+    channels = width // len(held)
+    for head in prange(len(held)):
+        for token, entry in enumerate(entries):
+            for part in range(2):
+                start = projected.shape[1] - (2 - part) * width + np.int64(head) * channels
+                values = projected[token, start : start + channels]
+                cached.write_vector(values, held[head, entry, part])
 
 
-@kernel("void(f4[:, :, ::1], f4[::1], f4, f4[::1], f4[::1])")
-def _attend_head(held: Tensor, query: Tensor, scale: float, scores: Tensor, mixed: Tensor) -> None:
-    """`scores` comes holding the bias, and `mixed` zeros."""
-    count, _, channels = held.shape
-    peak = f32(-np.inf)
-    for key in range(count):
-        score = f32(0)
-        for n in range(channels):
-            score += query[n] * held[key, 0, n]
-        scores[key] += score * scale
-        peak = max(peak, scores[key])
+@inlined
+def _exponentiate(scores: Tensor, count: int, peak: np.float32) -> np.float32:
+    """Softmax but for its division. Returns what to divide by."""
     total = f32(0)
-    for key in range(count):
-        scores[key] = exp(scores[key] - peak)
+    # Past the end, since a loop's remainder would be done a value at a time.
+    for key in range(count + -count % _WHOLE_VECTORS):
+        scores[key] = exp(scores[key] - peak) if np.int32(key) < np.int32(count) else f32(0)
         total += scores[key]
-    for key in range(count):
-        share = scores[key] / total
-        for n in range(channels):
-            mixed[n] += share * held[key, 1, n]
+    return total
 
 
 @kernel(
-    "void(f4[:, :, :, ::1], f4[:, ::1], i8[::1], i8[::1], i8[::1], f4, f4[:, ::1], f4[:, ::1])",
+    "void(i2[:, :, :, ::1], f4[:, ::1], i8[::1], i8[::1], i8[::1], f4, f4[:, ::1], f4[:, ::1])",
     parallel=True,
 )
 def _attend(
@@ -102,15 +96,27 @@ def _attend(
     bias: Tensor,
     mixed: Tensor,
 ) -> None:
-    heads, _, _, channels = held.shape
-    reach = bias.shape[1] // 2
+    channels, reach = mixed.shape[1] // len(held), bias.shape[1] // 2
+    pieces, most = -(-len(first) // _TOKENS_AT_ONCE), count.max()
     # A head at a time, so that a prompt's keys stay in the CPU's cache.
-    for task in prange(heads * len(first)):
-        head, token = divmod(np.int64(task), len(first))
-        scores = np.zeros(count[token], np.float32)
-        if reach:
-            for key in range(len(scores)):
-                scores[key] = bias[head, reach + min(max(key - position[token], -reach), reach)]
-        start, end = head * channels, (head + 1) * channels
-        seen = held[head, first[token] : first[token] + count[token]]
-        _attend_head(seen, projected[token, start:end], scale, scores, mixed[token, start:end])
+    for task in prange(len(held) * pieces):
+        head, piece = divmod(np.int64(task), pieces)
+        scores = np.zeros(most + _WHOLE_VECTORS, np.float32)
+        query, sums = np.zeros(held.shape[3], np.float32), np.empty(held.shape[3], np.float32)
+        for token in range(piece * _TOKENS_AT_ONCE, min((piece + 1) * _TOKENS_AT_ONCE, len(first))):
+            seen = held[head, first[token] : first[token] + count[token]]
+            for key in range(len(seen)):
+                ahead = min(max(key - position[token], -reach), reach)
+                scores[key] = bias[head, reach + ahead] if reach else 0
+            own_query, own_mix = (
+                projected[token, head * channels :],
+                mixed[token, head * channels :],
+            )
+            for n in range(channels):
+                query[n] = own_query[n] * scale
+            share = f32(1) / _exponentiate(
+                scores, len(seen), cached.score_keys(seen, query, scores)
+            )
+            cached.mix_values(seen, scores, sums)
+            for n in range(channels):
+                own_mix[n] = sums[n] * share

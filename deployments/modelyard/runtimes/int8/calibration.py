@@ -42,6 +42,8 @@ def _cosine_loss(exact: Tensor, rounded: Tensor) -> float:
 # The rules are a perplexity within 2% and a cosine of 0.999. A small sample must do twice as well.
 LOGITS = Quality("rise in perplexity", _divergence, 0.01)
 VECTORS = Quality("loss of cosine", _cosine_loss, 0.0005)
+# 16-bit activations are not much slower, so 8-bit ones may use only this share of a limit.
+_NARROW_SHARE = 0.25
 
 
 def quantize(
@@ -58,12 +60,17 @@ def quantize(
         for matrix in matrices:
             matrix.forget_inputs()
         answer(CALIBRATION)
-        for matrix in matrices:
-            matrix.quantize()
-        harm = quality.harm(exact, answer(HELD_OUT))
+        for bits in (8, 16):
+            for matrix in matrices:
+                matrix.quantize(narrow=bits == 8)
+            harm = quality.harm(exact, answer(HELD_OUT))
+            if harm <= _NARROW_SHARE * quality.limit:
+                break
+    for matrix in matrices:
+        matrix.settle()
     is_used = harm <= quality.limit or precision == "int8"
     logger.info(
-        "Using %s: int8's %s is %.3f%%, and `auto` allows %g%%",
-        *("int8" if is_used else "float32", quality.measure, 100 * harm, 100 * quality.limit),
+        "Using %s: with %d-bit activations, int8's %s is %.3f%%, and `auto` allows %g%%",
+        *("int8" if is_used else "float32", bits, quality.measure, 100 * harm, 100 * quality.limit),
     )
     return is_used

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from modelyard.core.tensors import Tensor
 from modelyard.runtimes.int8 import product
 from modelyard.runtimes.int8.elementwise import ACTIVATIONS, IDENTITY, activate
+from modelyard.runtimes.int8.rounding import narrow_weight_step
 
 _TINY = 1e-12
 _OUTPUTS_AT_ONCE = 256  # so that quantising works within the cache
@@ -19,6 +20,7 @@ class Dense:
         weight = np.asarray(weight)
         self.outputs = len(weight)
         self._weight: Tensor | None = weight
+        self._matrix: product.Matrix | None = None
         self._bias = np.zeros(self.outputs, np.float32) if bias is None else np.array(bias)
         self._activation = ACTIVATIONS[activation] if activation else IDENTITY
         self._moments = np.zeros((3, weight.shape[1]))  # of each input: count, sum, sum of squares
@@ -27,9 +29,10 @@ class Dense:
         """[tokens, inputs] -> [tokens, outputs], both float32."""
         if outputs is None:
             outputs = np.empty((len(inputs), self.outputs), np.float32)
-        if self._weight is None:
-            product.multiply(inputs, self._input_scales, self._matrix, outputs)
+        if self._matrix is not None:
+            product.multiply(inputs, self._matrix, outputs)
         else:
+            assert self._weight is not None
             self._moments += [
                 np.full_like(inputs[0], len(inputs)),
                 inputs.sum(0),
@@ -42,12 +45,18 @@ class Dense:
     def forget_inputs(self) -> None:
         self._moments[:] = 0
 
-    def quantize(self) -> None:
+    def settle(self) -> None:
+        """Let the float32 weights go."""
+        self._weight = None
+
+    def quantize(self, narrow: bool = False) -> None:
         """A weight's rounding error is multiplied by its input, and a few inputs are very large.
 
         So the weights of inputs that vary widely are stretched, which rounds them more finely.
         The few with the largest products stay in float32, lest they coarsen all the others.
-        The error that is left, times the inputs' mean, is known, and is taken out of the bias.
+        The inputs' mean goes through the exact weights into the bias, so it meets no error.
+
+        `narrow` rounds the inputs to 8 bits, not 16. It can be done again, until `settle`.
         """
         assert self._weight is not None
         count, total, squares = self._moments
@@ -59,22 +68,23 @@ class Dense:
         stretch = stretch.astype(np.float32)
         largest = np.maximum(self._weight.max(0), -self._weight.min(0))
         kept = np.argsort(-largest * spread)[: product.FLOAT_INPUTS].copy()
-        self._input_scales = 1 / stretch
-        self._input_scales[kept] = stretch[kept] = 0
-        scaled_mean = (mean * self._input_scales).astype(np.float32)
+        input_scales = 1 / stretch
+        input_scales[kept] = stretch[kept] = 0
+        centres = mean.astype(np.float32)
+        centres[kept] = 0
 
         steps = np.empty(self._weight.shape, np.int8)
         scales = np.empty(self.outputs, np.float32)
         for start in range(0, self.outputs, _OUTPUTS_AT_ONCE):
             part = slice(start, start + _OUTPUTS_AT_ONCE)
             exact = self._weight[part] * stretch
-            scales[part] = np.abs(exact).max(1).clip(min=_TINY) / 127
-            exact /= scales[part, None]
-            steps[part] = rounded = np.rint(exact)
-            self._bias[part] += (exact - rounded) @ scaled_mean * scales[part]
-        floats = product.pack_floats(scales, self._bias, self._weight[:, kept])
-        self._matrix = product.pack(steps), floats, kept, self._activation
-        self._weight = None
+            finest = narrow_weight_step(exact) if narrow else 0
+            scales[part] = np.maximum(np.abs(exact).max(1) / 127, finest).clip(min=_TINY)
+            steps[part] = np.rint(exact / scales[part, None])
+        bias = self._bias + self._weight @ centres
+        floats = product.pack_floats(scales, bias, self._weight[:, kept])
+        scaling = np.stack([centres, input_scales])
+        self._matrix = product.pack(steps, narrow), floats, scaling, kept, self._activation
 
 
 def _relative(sizes: Tensor) -> Tensor:

@@ -1,113 +1,140 @@
-"""float32 rows times an int8 matrix. The sums are integers, so no row depends on its batch."""
+"""float32 rows times an int8 matrix. Each row is summed alone, so none depends on its batch."""
+
+from typing import Any
 
 import numpy as np
 from numba import prange
 
 from modelyard.core.tensors import Tensor
-from modelyard.runtimes.int8.elementwise import activate, f32
-from modelyard.runtimes.int8.jit import kernel
-from modelyard.runtimes.int8.tile import PANEL, tile_of
+from modelyard.runtimes.int8.elementwise import activate
+from modelyard.runtimes.int8.jit import inlined, kernel
+from modelyard.runtimes.int8.rounding import (
+    GROUP,
+    NARROW_WORDS,
+    WIDE_WORDS,
+    round_narrow,
+    round_wide,
+)
+from modelyard.runtimes.int8.tile import BAND, PANEL, narrow_sums, tile_of, wide_sums
 
 # One thread's piece of work. Its inputs and a panel fit a core's second-level cache.
-_BLOCK_ROWS, _BLOCK_PANELS = 72, 4
+_BLOCK_BANDS, _BLOCK_PANELS = 12, 4
+_CACHE_LINE = 64
 FLOAT_INPUTS = 8
 _TERMS = 2 + FLOAT_INPUTS  # after the scale and the bias
-_TILE_1, _TILE_2, _TILE_4, _TILE_6 = (tile_of(rows, _TERMS) for rows in (1, 2, 4, 6))
+_WIDE_1, _WIDE_2, _WIDE_4, _WIDE_6 = (tile_of(n, _TERMS, wide_sums) for n in (1, 2, 4, 6))
+_NARROW_1, _NARROW_2, _NARROW_4, _NARROW_6 = (tile_of(n, _TERMS, narrow_sums) for n in (1, 2, 4, 6))
 
-_LARGEST_STEP = 2**15 - 2
-# Rounding can at most double a row's total, and each step of it meets a weight of up to 127.
-_LARGEST_TOTAL = 2**31 // (2 * 127) - 1
-
-Matrix = tuple[Tensor, Tensor, Tensor, int]
-"""Panels of int8 weights; panels of floats; which inputs are kept in float; the activation."""
-_MATRIX = "Tuple((i1[:, :, :, ::1], f4[:, :, ::1], i8[::1], i8))"
+Matrix = tuple[Tensor, Tensor, Tensor, Tensor, int]
+"""Panels of int8 weights; panels of floats; each input's centre and scale; which inputs are kept
+in float; the activation."""
+_MATRIX = "Tuple((i1[:, :, :, ::1], f4[:, :, ::1], f4[:, ::1], i8[::1], i8))"
 
 
-def pack(steps: Tensor) -> Tensor:
-    """int8 [outputs, inputs] -> [panels, inputs / 2, PANEL, 2], padded with zeros."""
+def pack(steps: Tensor, narrow: bool) -> Tensor:
+    """int8 [outputs, inputs] -> panels, as tile.py lays them out, padded with zeros."""
     outputs, inputs = steps.shape
-    padded = np.pad(steps, [(0, -outputs % PANEL), (0, inputs % 2)])
-    pairs = padded.view(np.int16).reshape(-1, PANEL, padded.shape[1] // 2)
-    return np.ascontiguousarray(pairs.swapaxes(1, 2))[..., None].view(np.int8)
+    padded = np.pad(steps, [(0, -outputs % PANEL), (0, -inputs % GROUP)])
+    together = (padded.view(np.uint8) ^ 128).view(np.int32) if narrow else padded.view(np.int16)
+    panels = together.reshape(-1, PANEL, together.shape[1]).swapaxes(1, 2)
+    return _aligned(panels)[..., None].view(np.int8)
 
 
 def pack_floats(scales: Tensor, bias: Tensor, weights: Tensor) -> Tensor:
     """With `weights` [outputs, float inputs] -> [panels, terms, PANEL], padded with zeros."""
     terms = np.column_stack([scales, bias, weights]).astype(np.float32)
     padded = np.pad(terms, [(0, -len(terms) % PANEL), (0, _TERMS - terms.shape[1])])
-    return np.ascontiguousarray(padded.reshape(-1, PANEL, _TERMS).swapaxes(1, 2))
+    return _aligned(padded.reshape(-1, PANEL, _TERMS).swapaxes(1, 2))
 
 
-@kernel("void(f4[:, ::1], f4[::1], i2[:, ::1], f4[:])")
-def _round_rows(inputs: Tensor, input_scales: Tensor, steps: Tensor, step_sizes: Tensor) -> None:
-    """Each row gets the finest step with which neither it nor its sums can overflow."""
-    rows, width = inputs.shape
-    for row in range(rows):
-        total, peak_bits = f32(0), np.int32(0)
-        for n in range(width):
-            size = abs(inputs[row, n] * input_scales[n])
-            total += size
-            peak_bits = max(peak_bits, f32(size).view(np.int32))  # floats' `max` is not vectorised
-        peak = np.int32(peak_bits).view(f32)
-        step = max(peak / f32(_LARGEST_STEP), total / f32(_LARGEST_TOTAL), f32(1e-30))
-        step_sizes[row] = step if np.isfinite(total) else np.nan
-        per_step = f32(1) / step
-        for n in range(width):
-            steps[row, n] = np.int32(np.rint(inputs[row, n] * input_scales[n] * per_step))
+def _aligned(array: Tensor) -> Tensor:
+    """A contiguous copy, in which no register's worth lies across two of the cache's lines."""
+    memory = np.empty(array.nbytes + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
-@kernel(f"void(i2[:, ::1], f4[:, ::1], {_MATRIX}, f4[:, ::1], i8, i8)")
+@inlined
+def _is_narrow(panels: Tensor) -> bool:
+    return bool(panels.shape[3] == 4)
+
+
+@kernel(f"void(f4[:, ::1], {_MATRIX}, i4[:, :, ::1], f4[:, ::1])")
+def _round_band(inputs: Tensor, matrix: Matrix, steps: Tensor, factors: Tensor) -> None:
+    """Fills in each row's steps, and the factors of its float terms."""
+    panels, _, scaling, float_inputs, _ = matrix
+    values = np.zeros(len(steps) * GROUP, np.float32)
+    for row in range(len(inputs)):
+        for n in range(scaling.shape[1]):
+            values[n] = (inputs[row, n] - scaling[0, n]) * scaling[1, n]
+        if _is_narrow(panels):
+            factors[row, 0] = round_narrow(values, steps, row)
+        else:
+            factors[row, 0] = round_wide(values, steps, row)
+        factors[row, 1] = 1
+        for index, source in enumerate(float_inputs):
+            factors[row, 2 + index] = inputs[row, source]
+    # A tile may be taller than the last band, and stray bits could be floats that are slow.
+    steps[:, len(inputs) :] = 0
+    factors[len(inputs) :] = 0
+
+
+@inlined
+def _fill_tile(arrays: Any, rows: int, place: Any) -> None:
+    narrow = _is_narrow(arrays[2])
+    if rows > 4:
+        _NARROW_6(arrays, *place) if narrow else _WIDE_6(arrays, *place)
+    elif rows > 2:
+        _NARROW_4(arrays, *place) if narrow else _WIDE_4(arrays, *place)
+    elif rows > 1:
+        _NARROW_2(arrays, *place) if narrow else _WIDE_2(arrays, *place)
+    else:
+        _NARROW_1(arrays, *place) if narrow else _WIDE_1(arrays, *place)
+
+
+@kernel(f"void(i4[:, :, :, ::1], f4[:, :, ::1], {_MATRIX}, f4[:, ::1], i8, i8)")
 def _multiply_block(
     steps: Tensor,
     factors: Tensor,
     matrix: Matrix,
     outputs: Tensor,
-    first_row: int,
+    first_band: int,
     first_panel: int,
 ) -> None:
-    panels, floats, _, activation = matrix
-    rows = min(_BLOCK_ROWS, len(steps) - first_row)
+    panels, floats, _, _, activation = matrix
+    outputs = outputs[first_band * BAND : (first_band + _BLOCK_BANDS) * BAND]
     across = min(_BLOCK_PANELS, len(panels) - first_panel)
-    results = np.empty((rows, across * PANEL), np.float32)
+    results = np.empty((len(outputs) + 1, across * PANEL), np.float32)
     arrays = steps, factors, panels, floats, results
     for panel in range(across):
-        row = 0
-        while row < rows:
-            place = first_row + row, first_panel + panel, (row, panel * PANEL)
-            if rows - row >= 6:
-                _TILE_6(arrays, *place)
-                row += 6
-            elif rows - row >= 4:
-                _TILE_4(arrays, *place)
-                row += 4
-            elif rows - row >= 2:
-                _TILE_2(arrays, *place)
-                row += 2
-            else:
-                _TILE_1(arrays, *place)
-                row += 1
+        for row in range(0, len(outputs), BAND):
+            place = first_band + row // BAND, first_panel + panel, (row, panel * PANEL)
+            _fill_tile(arrays, len(outputs) - row, place)
 
-    activate(results.reshape(-1), activation)
-    for row in range(rows):
-        values = outputs[first_row + row, first_panel * PANEL : (first_panel + across) * PANEL]
+    activate(results[:-1].reshape(-1), activation)
+    for row in range(len(outputs)):
+        values = outputs[row, first_panel * PANEL : (first_panel + across) * PANEL]
         for n in range(len(values)):
             values[n] = results[row, n]
 
 
-@kernel(f"void(f4[:, ::1], f4[::1], {_MATRIX}, f4[:, ::1])", parallel=True)
-def multiply(inputs: Tensor, input_scales: Tensor, matrix: Matrix, outputs: Tensor) -> None:
-    """activation((inputs * input_scales) @ (panels * scales) + the float weights' part + bias)."""
-    panels, _, float_inputs, _ = matrix
-    # An odd width leaves a last column unset, which meets only weights of zero.
-    steps = np.empty((len(inputs), 2 * panels.shape[1]), np.int16)
-    factors = np.zeros((len(inputs), _TERMS), np.float32)
-    _round_rows(inputs, input_scales, steps, factors[:, 0])
-    for row in range(len(inputs)):
-        factors[row, 1] = 1
-        for index, source in enumerate(float_inputs):
-            factors[row, 2 + index] = inputs[row, source]
-    down, across = -(-len(steps) // _BLOCK_ROWS), -(-len(panels) // _BLOCK_PANELS)
+@kernel(f"void(f4[:, ::1], {_MATRIX}, f4[:, ::1])", parallel=True)
+def multiply(inputs: Tensor, matrix: Matrix, outputs: Tensor) -> None:
+    """activation(the centred and scaled inputs @ the panels + the float weights' part + bias)."""
+    bands, groups = -(-len(inputs) // BAND), -(-inputs.shape[1] // GROUP)
+    words = NARROW_WORDS if _is_narrow(matrix[0]) else WIDE_WORDS
+    steps = np.empty((bands, groups, BAND, words), np.int32)
+    factors = np.empty((bands, BAND, _TERMS), np.float32)
+    if bands == 1:
+        _round_band(inputs, matrix, steps[0], factors[0])
+    else:
+        for band in prange(bands):
+            first = np.int64(band) * BAND
+            _round_band(inputs[first : first + BAND], matrix, steps[band], factors[band])
+    down, across = -(-bands // _BLOCK_BANDS), -(-len(matrix[0]) // _BLOCK_PANELS)
     for block in prange(down * across):
         right, lower = divmod(np.int64(block), down)
-        place = lower * _BLOCK_ROWS, right * _BLOCK_PANELS
+        place = lower * _BLOCK_BANDS, right * _BLOCK_PANELS
         _multiply_block(steps, factors, matrix, outputs, *place)

@@ -1,109 +1,149 @@
-"""The innermost loop of a product, in LLVM's portable vector instructions.
+"""The innermost loops of a product: a few rows times one panel of weights.
 
-Numba does not find the instruction that matters, which multiplies pairs of 16-bit integers and adds
-each pair: `vpmaddwd` on AVX2, `vpdpwssd` with VNNI. LLVM picks it for the pattern written here.
+Numba does not find the instructions that matter, which multiply pairs of integers and add each
+pair. LLVM picks them for the patterns written here.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from llvmlite import ir
-from llvmlite.binding import get_host_cpu_features
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-_LANES = 16 if get_host_cpu_features().get("avx512bw") else 8
-PANEL = 2 * _LANES
-"""Outputs whose weights lie together, as [inputs / 2, PANEL, 2]."""
+from modelyard.runtimes.int8.rounding import GROUP, NARROW_WORDS, WIDE_WORDS
+from modelyard.runtimes.int8.vectors import (
+    F32,
+    I8,
+    I16,
+    I32,
+    I64,
+    LANES,
+    Vectors,
+    opened,
+    register_of,
+)
 
-_I8, _I16, _I32 = ir.IntType(8), ir.IntType(16), ir.IntType(32)
-_F32 = ir.FloatType()
-_SUMS, _FLOATS = ir.VectorType(_I32, _LANES), ir.VectorType(_F32, _LANES)
-_WEIGHTS, _INPUTS, _PRODUCTS = (ir.VectorType(kind, 2 * _LANES) for kind in (_I8, _I16, _I32))
-_READ, _TO_LEVEL_2, _DATA = _I32(0), _I32(2), _I32(1)
+PANEL = 2 * LANES
+"""Outputs whose weights lie together. They fill two registers, the halves."""
+BAND = 6
+"""Rows whose steps lie together, as [groups, BAND, words]. Their sums fill twelve registers."""
+
+_BYTES, _SHORTS, _INTEGERS, _FLOATS = map(register_of, (I8, I16, I32, F32))
 
 
-def tile_of(rows: int, terms: int) -> Any:
-    """`tile((inputs, factors, panels, floats, results), row, panel, at)` fills `rows` rows.
+class _Operands(NamedTuple):
+    steps: Any
+    band: Any
+    panels: Any
+    panel: Any
 
-    int16 `inputs[row:]` times `panels[panel]` gives integer sums. `factors[row:]` times
-    `floats[panel]` gives `terms` floats: the first scales a sum, and the others are added to it.
-    That goes to `results[at[0]:, at[1]:]`.
+    def groups(self, code: Vectors) -> Any:
+        return cgutils.for_range(code.builder, code.extract_value(self.steps.shape, 1))
+
+    def word(self, code: Vectors, kind: Any, *offsets: Any) -> Any:
+        """One word of the band, all across a register."""
+        return code.bitcast(code.repeat(code.read(self.steps, self.band, I32, *offsets)), kind)
+
+    def halves(self, code: Vectors, kind: Any, *offsets: Any) -> list[Any]:
+        """Each offset counts lines of the panel."""
+        offsets = tuple(code.mul(offset, I64(2)) for offset in offsets)
+        # The next panel comes from memory while this one is multiplied.
+        code.prefetch(code.address(self.panels, code.add(self.panel, I64(1)), kind, *offsets))
+        return [code.read(self.panels, self.panel, kind, *offsets, half) for half in range(2)]
+
+
+Sums = list[list[Any]]
+"""A register of floats for each row and half."""
+
+
+def wide_sums(code: Vectors, operands: _Operands, rows: int) -> Sums:
+    """16-bit steps: `vpmaddwd` on AVX2, `vpdpwssd` with VNNI. A panel is [inputs / 2, PANEL, 2]."""
+    weights_kind, products_kind = (ir.VectorType(kind, 2 * LANES) for kind in (I8, I32))
+    totals = _zeros(code, _INTEGERS, rows)
+    with operands.groups(code) as group, code.rolled_loop(WIDE_WORDS) as pair:
+        words, line = (code.mul(group.index, I64(n)) for n in (BAND * WIDE_WORDS, WIDE_WORDS))
+        halves = operands.halves(code, weights_kind, line, pair)
+        for row in range(rows):
+            inputs = operands.word(code, _SHORTS, words, pair, row * WIDE_WORDS)
+            for total, weights in zip(totals[row], halves, strict=True):
+                products = code.mul(*(code.sext(one, products_kind) for one in (inputs, weights)))
+                code.store(code.add(code.load(total), code.add(*code.pairs(products))), total)
+    return [[code.sitofp(code.load(total), _FLOATS) for total in row] for row in totals]
+
+
+def narrow_sums(code: Vectors, operands: _Operands, rows: int) -> Sums:
+    """8-bit steps, twice as many at once: `vpmaddubsw`. A panel is [inputs / 4, PANEL, 4].
+
+    A group is summed in 16 bits. rounding.py says why that is exact.
+    """
+    quads = GROUP // 4
+    totals = _zeros(code, _FLOATS, rows)
+    with operands.groups(code) as group:
+        words, line = (code.mul(group.index, I64(n)) for n in (BAND * NARROW_WORDS, quads))
+        starts = [
+            operands.word(code, _SHORTS, words, r * NARROW_WORDS + quads) for r in range(rows)
+        ]
+        sums = [[code.variable(start) for _ in range(2)] for start in starts]
+        with code.rolled_loop(quads) as quad:
+            halves = operands.halves(code, _BYTES, line, quad)
+            for row in range(rows):
+                inputs = operands.word(code, _BYTES, words, quad, row * NARROW_WORDS)
+                for short, weights in zip(sums[row], halves, strict=True):
+                    products = _byte_pairs(code, weights, inputs)
+                    code.store(code.add(code.load(short), products), short)
+        for row in range(rows):
+            step_size = operands.word(code, _FLOATS, words, row * NARROW_WORDS + quads + 1)
+            for short, total in zip(sums[row], totals[row], strict=True):
+                strands = code.pairs(code.sext(code.load(short), ir.VectorType(I32, 2 * LANES)))
+                terms = code.sitofp(code.add(*strands), _FLOATS), step_size, code.load(total)
+                code.store(code.multiply_add(*terms), total)
+    return [[code.load(total) for total in row] for row in totals]
+
+
+def _byte_pairs(code: Vectors, unsigned: Any, signed: Any) -> Any:
+    wide = ir.VectorType(I32, 2 * LANES)
+    both = zip(code.pairs(unsigned), code.pairs(signed), strict=True)
+    sums = code.add(*(code.mul(code.zext(u, wide), code.sext(s, wide)) for u, s in both))
+    # No sum is ever clipped, but the instruction would clip it, so the pattern must.
+    sums = code.intrinsic("smin", code.intrinsic("smax", sums, wide(-(2**15))), wide(2**15 - 1))
+    return code.trunc(sums, _SHORTS)
+
+
+def _zeros(code: Vectors, kind: Any, rows: int) -> list[list[Any]]:
+    return [[code.variable(kind(None)) for _ in range(2)] for _ in range(rows)]
+
+
+def tile_of(rows: int, terms: int, sums_of: Callable[[Vectors, _Operands, int], Sums]) -> Any:
+    """`tile((steps, factors, panels, floats, results), band, panel, at)` fills `rows` rows.
+
+    `steps[band]` times `panels[panel]` gives sums. `factors[band]` times `floats[panel]` gives
+    `terms` floats: the first scales a sum, and the others are added to it. That goes to
+    `results[at[0]:, at[1]:]`.
     """
 
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        arrays = zip(signature.args[0], cgutils.unpack_tuple(builder, arguments[0]), strict=True)
-        inputs, factors, panels, floats, results = (
-            context.make_array(kind)(context, builder, array) for kind, array in arrays
-        )
-        first_row, panel = arguments[1:3]
-        results_row, results_column = cgutils.unpack_tuple(builder, arguments[3])
-        pairs = builder.extract_value(panels.shape, 1)
-        index = pairs.type
-
-        def address(array: Any, axis_0: Any, kind: Any, offset: Any) -> Any:
-            """`offset` counts values of that kind from the start of `array[axis_0]`."""
-            skipped = builder.mul(axis_0, builder.extract_value(array.strides, 0))
-            start = cgutils.pointer_add(builder, array.data, skipped, kind.as_pointer())
-            return builder.gep(start, [offset])
-
-        totals = [
-            [cgutils.alloca_once_value(builder, _SUMS(None)) for _ in range(2)] for _ in range(rows)
-        ]
-        with cgutils.for_range(builder, pairs) as loop:
-            at = [builder.add(builder.mul(loop.index, index(2)), index(half)) for half in range(2)]
-            weights = [builder.load(address(panels, panel, _WEIGHTS, n), align=1) for n in at]
-            # The next panel comes from memory while this one is multiplied.
-            _prefetch(builder, address(panels, builder.add(panel, index(1)), _WEIGHTS, at[0]))
-            for row, halves in enumerate(totals):
-                pair = address(inputs, builder.add(first_row, index(row)), _I32, loop.index)
-                repeated = builder.bitcast(_repeat(builder, builder.load(pair, align=2)), _INPUTS)
-                for total, half in zip(halves, weights, strict=True):
-                    products = _multiply_pairs(builder, repeated, half)
-                    builder.store(builder.add(builder.load(total), products), total)
-
-        def term(row: int, half: int, number: int) -> Any:
-            factor = address(factors, builder.add(first_row, index(row)), _F32, index(number))
-            weights = builder.load(
-                address(floats, panel, _FLOATS, index(2 * number + half)), align=4
-            )
-            return builder.fmul(_repeat(builder, builder.load(factor)), weights)
-
-        for row, halves in enumerate(totals):
-            start = address(results, builder.add(results_row, index(row)), _F32, results_column)
-            for half, total in enumerate(halves):
-                value = builder.fmul(
-                    builder.sitofp(builder.load(total), _FLOATS), term(row, half, 0)
-                )
-                for number in range(1, terms):
-                    value = builder.fadd(value, term(row, half, number))
-                target = builder.gep(builder.bitcast(start, _FLOATS.as_pointer()), [index(half)])
-                builder.store(value, target, align=4)
+    def write(*call: Any) -> None:
+        code, (arrays, band, panel, (results_row, results_column)) = opened(*call)
+        steps, factors, panels, floats, results = arrays
+        sums = sums_of(code, _Operands(steps, band, panels, panel), rows)
+        for term in range(terms):
+            halves = [code.read(floats, panel, _FLOATS, 2 * term + half) for half in range(2)]
+            for row, values in enumerate(sums):
+                factor = code.repeat(code.read(factors, band, F32, row * terms + term))
+                values[:] = [
+                    code.multiply_add(factor, weights, value)
+                    if term
+                    else code.fmul(value, code.fmul(factor, weights))
+                    for value, weights in zip(values, halves, strict=True)
+                ]
+        for row, values in enumerate(sums):
+            start = code.address(results, code.add(results_row, I64(row)), F32, results_column)
+            for half, value in enumerate(values):
+                code.write(value, code.gep(start, [I64(half * LANES)]))
 
     @intrinsic
-    def tile(_: Any, arrays: Any, row: Any, panel: Any, at: Any) -> Any:
+    def tile(_: Any, arrays: Any, band: Any, panel: Any, at: Any) -> Any:
         return types.void(arrays, types.intp, types.intp, types.UniTuple(types.intp, 2)), write
 
     return tile
-
-
-def _multiply_pairs(builder: Any, inputs: Any, weights: Any) -> Any:
-    products = builder.mul(builder.sext(inputs, _PRODUCTS), builder.sext(weights, _PRODUCTS))
-    even, odd = (
-        builder.shuffle_vector(products, products, _SUMS(list(range(first, 2 * _LANES, 2))))
-        for first in range(2)
-    )
-    return builder.add(even, odd)
-
-
-def _repeat(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, _LANES)(None), value, _I32(0))
-    return builder.shuffle_vector(first, first, _SUMS(None))
-
-
-def _prefetch(builder: Any, address: Any) -> None:
-    """A hint alone: an address past the last panel does no harm."""
-    pointer = builder.bitcast(address, _I8.as_pointer())
-    kind = ir.FunctionType(ir.VoidType(), [pointer.type, _I32, _I32, _I32])
-    hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(hint, [pointer, _READ, _TO_LEVEL_2, _DATA])

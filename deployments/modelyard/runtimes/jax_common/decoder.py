@@ -108,7 +108,11 @@ class Decoder:
         if any(sampling.is_penalised(occupant.request) for occupant in occupants):
             penalties = sampling.penalties_for(occupants, rows, self._layers.positions)
             adjusted = programs.penalise[rows](logits, penalties)
-        tokens = np.asarray(programs.sample[rows](adjusted, sampling.sampling_for(occupants, rows)))
+        if isinstance(adjusted, np.ndarray) and not any(o.request.temperature for o in occupants):
+            tokens = sampling.likeliest(adjusted)
+        else:
+            settings = sampling.sampling_for(occupants, rows)
+            tokens = np.asarray(programs.sample[rows](adjusted, settings))
 
         if any(occupant.request.logprobs is not None for occupant in occupants):
             choices = self._with_logprobs(occupants, logits, tokens)

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from modelyard.core.generation import MAX_LOGPROBS, GenerationRequest
+from modelyard.core.tensors import Tensor
 from modelyard.generation.contract import Occupant
 from modelyard.runtimes.jax_common.rows import map_rows
 
@@ -99,6 +100,12 @@ def sample(logits: Array, sampling: Sampling, *, in_turn: bool) -> Array:
     """[rows, vocabulary] -> [rows]. Temperature, then top-k, then top-p, as in transformers."""
     tokens: Array = map_rows(_sample_row, logits, sampling, in_turn=in_turn)
     return tokens
+
+
+def likeliest(logits: Tensor) -> Tensor:
+    """Greedy `sample` for logits in NumPy, whose `argmax` is several times as fast as XLA's."""
+    best = logits.argmax(1).astype(np.int32)  # a NaN counts as the largest
+    return np.where(np.isfinite(logits[np.arange(len(best)), best]), best, NO_TOKEN)
 
 
 def log_probabilities(logits: Array, tokens: Array) -> tuple[Array, Array, Array]:
