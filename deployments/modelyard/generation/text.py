@@ -15,7 +15,8 @@ class Detokenizer:
 
     def __init__(self, decode: Callable[[Sequence[int]], str], after: Sequence[int] = ()) -> None:
         self._decode = decode
-        self._restart(list(after[-_CONTEXT_TOKENS:]))
+        context = list(after[-_CONTEXT_TOKENS:])
+        self._restart(context, decode(context))
 
     def push(self, token: int) -> str:
         self._window.append(token)
@@ -24,16 +25,16 @@ class Detokenizer:
         fresh = whole[self._given :]
         self._given += len(fresh)
         # Tokens that have no text are no context: after them, a word would lose its space.
-        if whole == text and self._decode(self._window[-_CONTEXT_TOKENS:]):
-            self._restart(self._window[-_CONTEXT_TOKENS:])
+        context = self._window[-_CONTEXT_TOKENS:]
+        if whole == text and (context_text := self._decode(context)):
+            self._restart(context, context_text)
         return fresh
 
     def flush(self) -> str:
         """What is held back, now that no more will come."""
         return self._decode(self._window)[self._given :]
 
-    def _restart(self, context: list[int]) -> None:
-        text = self._decode(context)
+    def _restart(self, context: list[int], text: str) -> None:
         if text.endswith(_INCOMPLETE):
             context, text = [], ""
         self._window, self._given = context, len(text)
@@ -50,6 +51,8 @@ class StopFilter:
     def push(self, text: str) -> str:
         if self.stopped:
             return ""
+        if not self._stops:
+            return text
         text = self._held + text
         matches = [at for stop in self._stops if (at := text.find(stop)) >= 0]
         if matches:

@@ -16,10 +16,10 @@ from modelyard.runtimes.int8.rounding import (
     round_wide,
 )
 from modelyard.runtimes.int8.tile import BAND, PANEL, narrow_sums, tile_of, wide_sums
+from modelyard.runtimes.int8.vectors import aligned
 
 # One thread's piece of work. Its inputs and a panel fit a core's second-level cache.
 _BLOCK_BANDS, _BLOCK_PANELS = 12, 4
-_CACHE_LINE = 64
 FLOAT_INPUTS = 8
 _TERMS = 2 + FLOAT_INPUTS  # after the scale and the bias
 _WIDE_1, _WIDE_2, _WIDE_4, _WIDE_6 = (tile_of(n, _TERMS, wide_sums) for n in (1, 2, 4, 6))
@@ -37,23 +37,14 @@ def pack(steps: Tensor, narrow: bool) -> Tensor:
     padded = np.pad(steps, [(0, -outputs % PANEL), (0, -inputs % GROUP)])
     together = (padded.view(np.uint8) ^ 128).view(np.int32) if narrow else padded.view(np.int16)
     panels = together.reshape(-1, PANEL, together.shape[1]).swapaxes(1, 2)
-    return _aligned(panels)[..., None].view(np.int8)
+    return aligned(panels)[..., None].view(np.int8)
 
 
 def pack_floats(scales: Tensor, bias: Tensor, weights: Tensor) -> Tensor:
     """With `weights` [outputs, float inputs] -> [panels, terms, PANEL], padded with zeros."""
     terms = np.column_stack([scales, bias, weights]).astype(np.float32)
     padded = np.pad(terms, [(0, -len(terms) % PANEL), (0, _TERMS - terms.shape[1])])
-    return _aligned(padded.reshape(-1, PANEL, _TERMS).swapaxes(1, 2))
-
-
-def _aligned(array: Tensor) -> Tensor:
-    """A contiguous copy, in which no register's worth lies across two of the cache's lines."""
-    memory = np.empty(array.nbytes + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
-    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
+    return aligned(padded.reshape(-1, PANEL, _TERMS).swapaxes(1, 2))
 
 
 @inlined
@@ -120,8 +111,8 @@ def _multiply_block(
             values[n] = results[row, n]
 
 
-@kernel(f"void(f4[:, ::1], {_MATRIX}, f4[:, ::1])", parallel=True)
-def multiply(inputs: Tensor, matrix: Matrix, outputs: Tensor) -> None:
+@kernel(f"void({_MATRIX}, f4[:, ::1], f4[:, ::1])", parallel=True)
+def multiply(matrix: Matrix, inputs: Tensor, outputs: Tensor) -> None:
     """activation(the centred and scaled inputs @ the panels + the float weights' part + bias)."""
     bands, groups = -(-len(inputs) // BAND), -(-inputs.shape[1] // GROUP)
     words = NARROW_WORDS if _is_narrow(matrix[0]) else WIDE_WORDS

@@ -4,21 +4,34 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from llvmlite.binding import get_host_cpu_features
 from numba import types
 from numba.core import cgutils
+
+from modelyard.core.tensors import Tensor
 
 LANES = 16 if get_host_cpu_features().get("avx512bw") else 8
 """How many 32-bit values a register holds."""
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32 = ir.FloatType()
+_CACHE_LINE = 64
 _READ, _TO_LEVEL_2, _DATA = I32(0), I32(2), I32(1)
 
 
 def register_of(element: Any) -> Any:
     return ir.VectorType(element, LANES * 32 // getattr(element, "width", 32))
+
+
+def aligned(array: Tensor) -> Tensor:
+    """A contiguous copy, in which no register's worth lies across two of the cache's lines."""
+    memory = np.empty(array.nbytes + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 class Vectors:
