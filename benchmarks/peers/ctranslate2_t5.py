@@ -1,4 +1,4 @@
-"""T5 in CTranslate2: sentences/s with each way of using the cores, and perplexity.
+"""T5 in CTranslate2: sentences/s in the faster way of using the cores, or perplexity.
 
 The targets for perplexity are the float32 model's own translations.
 """
@@ -6,8 +6,8 @@ The targets for perplexity are the float32 model's own translations.
 import json
 import math
 import sys
-import tempfile
 import time
+from pathlib import Path
 
 import ctranslate2
 from transformers import AutoTokenizer
@@ -33,25 +33,33 @@ def rate(model, prompts):
     return len(prompts) / (time.perf_counter() - started)
 
 
-result, targets, sample = {}, None, job["quality_prompts"]
-with tempfile.TemporaryDirectory() as folder:
-    ctranslate2.converters.TransformersConverter(job["model"]).convert(folder, force=True)
-    for precision in ("float32", "int8"):
-        models = [
-            ctranslate2.Translator(folder, compute_type=precision, **threads)
-            for threads in (
-                {"inter_threads": job["cores"], "intra_threads": 1},
-                {"inter_threads": 1, "intra_threads": job["cores"]},
-            )
-        ]
-        best = max(models, key=lambda model: rate(model, sample[:256]))
-        targets = targets or translate(best, sample)
+def fastest(precision):
+    models = [
+        ctranslate2.Translator(job["folder"], compute_type=precision, **threads)
+        for threads in (
+            {"inter_threads": job["cores"], "intra_threads": 1},
+            {"inter_threads": 1, "intra_threads": job["cores"]},
+        )
+    ]
+    return max(models, key=lambda model: rate(model, job["sample"][:256]))
+
+
+def quality():
+    prompts, targets, perplexities = job["sample"], None, {}
+    for precision in job["precisions"]:
+        model = ctranslate2.Translator(job["folder"], compute_type=precision)
+        targets = targets or translate(model, prompts)
         without_end = [tokens[:-1] for tokens in spell(targets)]  # which it adds itself
-        logprobs = [
-            p for one in best.score_batch(spell(sample), without_end) for p in one.log_probs
-        ]
-        result[precision] = {
-            "rates": [rate(best, prompts) for prompts in job["repeats"]],
-            "perplexity": math.exp(-sum(logprobs) / len(logprobs)),
-        }
-print(json.dumps({"precisions": result, "targets": targets, "tokens": len(logprobs)}))
+        scored = model.score_batch(spell(prompts), without_end, max_batch_size=32)
+        logprobs = [p for one in scored for p in one.log_probs]
+        perplexities[precision] = math.exp(-sum(logprobs) / len(logprobs))
+    return {"perplexities": perplexities, "targets": targets, "tokens": len(logprobs)}
+
+
+def rates():
+    return {precision: rate(fastest(precision), job["timed"]) for precision in job["precisions"]}
+
+
+if not Path(job["folder"]).exists():
+    ctranslate2.converters.TransformersConverter(job["model"]).convert(job["folder"])
+print(json.dumps(rates() if "timed" in job else quality()))

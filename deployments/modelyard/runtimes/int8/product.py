@@ -20,6 +20,7 @@ from modelyard.runtimes.int8.vectors import aligned
 
 # One thread's piece of work. Its inputs and a panel fit a core's second-level cache.
 _BLOCK_BANDS, _BLOCK_PANELS = 12, 4
+_WORTH_SHARING = 50_000  # fewer inputs are rounded sooner than another thread could join in
 FLOAT_INPUTS = 8
 _TERMS = 2 + FLOAT_INPUTS  # after the scale and the bias
 _WIDE_1, _WIDE_2, _WIDE_4, _WIDE_6 = (tile_of(n, _TERMS, wide_sums) for n in (1, 2, 4, 6))
@@ -52,10 +53,11 @@ def _is_narrow(panels: Tensor) -> bool:
     return bool(panels.shape[3] == 4)
 
 
-@kernel(f"void(f4[:, ::1], {_MATRIX}, i4[:, :, ::1], f4[:, ::1])")
-def _round_band(inputs: Tensor, matrix: Matrix, steps: Tensor, factors: Tensor) -> None:
+@kernel(f"void(f4[:, ::1], {_MATRIX}, i4[:, :, :, ::1], f4[:, :, ::1], i8)")
+def _round_band(rows: Tensor, matrix: Matrix, bands: Tensor, terms: Tensor, band: int) -> None:
     """Fills in each row's steps, and the factors of its float terms."""
     panels, _, scaling, float_inputs, _ = matrix
+    inputs, steps, factors = rows[band * BAND : (band + 1) * BAND], bands[band], terms[band]
     values = np.zeros(len(steps) * GROUP, np.float32)
     for row in range(len(inputs)):
         for n in range(scaling.shape[1]):
@@ -118,12 +120,12 @@ def multiply(matrix: Matrix, inputs: Tensor, outputs: Tensor) -> None:
     words = NARROW_WORDS if _is_narrow(matrix[0]) else WIDE_WORDS
     steps = np.empty((bands, groups, BAND, words), np.int32)
     factors = np.empty((bands, BAND, _TERMS), np.float32)
-    if bands == 1:
-        _round_band(inputs, matrix, steps[0], factors[0])
+    if inputs.size < _WORTH_SHARING:
+        for band in range(bands):
+            _round_band(inputs, matrix, steps, factors, band)
     else:
         for band in prange(bands):
-            first = np.int64(band) * BAND
-            _round_band(inputs[first : first + BAND], matrix, steps[band], factors[band])
+            _round_band(inputs, matrix, steps, factors, band)
     down, across = -(-bands // _BLOCK_BANDS), -(-len(matrix[0]) // _BLOCK_PANELS)
     for block in prange(down * across):
         right, lower = divmod(np.int64(block), down)

@@ -9,6 +9,7 @@ bits: inputs 0, 1, 4, 5, ... of a group in one strand, and the rest in another. 
   the true sum, which is at most the length of its weights times the length of its steps.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ _LARGEST_PAIR = 126.9
 _LONGEST_WEIGHTS = 200
 _LONGEST_STEPS = (2**15 - 1) // (_LONGEST_WEIGHTS + 3) - 3
 _SMALLEST_SIZE = 1e-30
+_SMALLEST_NARROW = 1e-15  # a strand's length comes from squares, which must not underflow
 
 
 def narrow_weight_step(weights: Tensor) -> Tensor:
@@ -71,48 +73,41 @@ def round_wide(values: Tensor, words: Tensor, row: int) -> np.float32:
     return size
 
 
-def _write_group(*call: Any) -> None:
-    code, (values, words, number, row) = opened(*call)
-    fold, larger = code.fold, code.larger
-
-    def over(vector: Any, limit: float) -> Any:
-        return code.fmul(vector, vector.type(1 / limit))
-
-    group = code.read(values, I64(0), ir.VectorType(F32, GROUP), number)
-    pairs = code.fadd(*code.pairs(code.intrinsic("fabs", group)))
-    by_pair = larger(
-        over(fold(larger, pairs, 2), _LARGEST_PAIR), ir.VectorType(F32, 2)(_SMALLEST_SIZE)
-    )
-    # Scaled before it is squared, which could otherwise leave float32's range.
-    scaled = code.fmul(
-        group, code.pick(code.fdiv(by_pair.type(1), by_pair), [0, 0, 1, 1] * (GROUP // 4))
-    )
-    squares = code.fadd(*code.pairs(fold(code.fadd, code.fmul(scaled, scaled), 4)))
-    excess = larger(over(code.intrinsic("sqrt", squares), _LONGEST_STEPS), by_pair.type(1))
-    size = fold(larger, code.fmul(by_pair, excess), 1)
-
-    per_step = code.pick(code.fdiv(size.type(1), size), [0] * GROUP)
-    rounded = code.intrinsic("rint", code.fmul(group, per_step))
-    steps = code.fptosi(rounded, ir.VectorType(I32, GROUP))
-    strands = code.add(*code.pairs(fold(code.add, steps, 4)))
-    starts = code.trunc(code.mul(strands, strands.type(-128)), ir.VectorType(I16, 2))
-    first = code.mul(row, I64(NARROW_WORDS))
-    packed = code.trunc(steps, ir.VectorType(I8, GROUP))
-    for word, value in [(0, packed), (GROUP // 4, starts), (GROUP // 4 + 1, size)]:
-        code.write(value, code.address(words, number, I32, first, word))
-
-
 @intrinsic
-def _round_group(_: Any, values: Any, words: Any, group: Any, row: Any) -> Any:
-    return types.void(values, words, types.intp, types.intp), _write_group
+def _round_group(_: Any, values: Any, words: Any, number: Any, row: Any) -> Any:
+    def write(*call: Any) -> None:
+        code, (values, words, number, row) = opened(*call)
+
+        def by_strand(add: Any, vector: Any) -> Any:
+            return add(*code.pairs(code.fold(add, vector, 4)))
+
+        group = code.read(values, I64(0), ir.VectorType(F32, GROUP), number)
+        pairs = code.fold(code.larger, code.fadd(*code.pairs(code.intrinsic("fabs", group))), 2)
+        lengths = code.intrinsic("sqrt", by_strand(code.fadd, code.fmul(group, group)))
+        needed = code.larger(
+            code.multiply_add(pairs, pairs.type(1 / _LARGEST_PAIR), pairs.type(_SMALLEST_NARROW)),
+            code.fmul(lengths, lengths.type(1 / _LONGEST_STEPS)),
+        )
+        size = code.fold(partial(code.intrinsic, "maximum"), needed, 1)  # it keeps a NaN
+
+        per_step = code.pick(code.fdiv(size.type(1), size), [0] * GROUP)
+        rounded = code.intrinsic("rint", code.fmul(group, per_step))
+        steps = code.fptosi(rounded, ir.VectorType(I32, GROUP))
+        strands = by_strand(code.add, steps)
+        starts = code.trunc(code.mul(strands, strands.type(-128)), ir.VectorType(I16, 2))
+        packed = code.trunc(steps, ir.VectorType(I8, GROUP))
+        first = code.mul(row, I64(NARROW_WORDS))
+        for word, value in [(0, packed), (GROUP // 4, starts), (GROUP // 4 + 1, size)]:
+            code.write(value, code.address(words, number, I32, first, word))
+
+    return types.void(values, words, types.intp, types.intp), write
 
 
 @kernel("f4(f4[::1], i4[:, :, ::1], i8)")
 def round_narrow(values: Tensor, words: Tensor, row: int) -> np.float32:
-    """Returns what multiplies the groups' own sizes: 1, or NaN for a row that is not finite."""
-    total = f32(0)
-    for n in range(len(values)):
-        total += abs(values[n])
-    for group in range(len(values) // GROUP):
+    """Returns what multiplies the groups' own sizes: 1, or NaN if one of them is not finite."""
+    sizes, total = words.view(np.float32), f32(0)
+    for group in range(len(words)):
         _round_group(values, words, group, row)
-    return f32(1) if np.isfinite(total) else f32(np.nan)
+        total += sizes[group, row, -1]
+    return f32(1 if np.isfinite(total) else np.nan)
