@@ -72,6 +72,8 @@ def cast_losslessly(tensor: Tensor, name: str, dtype: str, exact: bool = False) 
     if exact or (tensor.size and tensor.dtype.kind not in accepted_kinds):
         came = dtype_name(tensor)
         raise ValueError(f"Input {excerpt(name)} is not of expected type: {dtype} (got {came})")
+    if tensor.dtype.kind in "iu" and dtype in ("float32", "float64"):
+        return tensor.astype(target)  # no integer is too large for them
     with np.errstate(over="ignore"):
         cast = tensor.astype(target)
     lost = np.isinf(cast) & np.isfinite(tensor) if kind == "f" else cast != tensor

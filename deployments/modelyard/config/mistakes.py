@@ -41,7 +41,8 @@ class Strict(BaseModel):
     @classmethod
     def _name_nearest_key(cls, value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
         # Wording a mistake is slow, and a request could hold millions of them.
-        if isinstance(value, dict) and len(value) > len(cls.model_fields) + MOST_UNKNOWN_KEYS:
+        surplus = len(value) - MOST_UNKNOWN_KEYS if isinstance(value, dict) else 0
+        if surplus > 0 and surplus > len(cls.model_fields):
             raise ValueError(
                 f"has {len(value)} keys; the known ones are {', '.join(cls.model_fields)}"
             )

@@ -5,6 +5,7 @@ A tensor is a NumPy array. A string tensor has dtype `object` and holds `bytes`.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Self
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the name bfloat16)
@@ -19,7 +20,12 @@ STRING = "string"
 
 def dtype_name(tensor: Tensor) -> str:
     """NumPy's name for the element type, or `string`."""
-    return STRING if tensor.dtype == object else tensor.dtype.name
+    return _name_of(tensor.dtype)
+
+
+@lru_cache(64)  # NumPy works a name out anew each time, in Python
+def _name_of(dtype: np.dtype[Any]) -> str:
+    return STRING if dtype.kind == "O" else dtype.name
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:

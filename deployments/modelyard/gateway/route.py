@@ -4,7 +4,13 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
-from contextlib import aclosing, asynccontextmanager, contextmanager, nullcontext
+from contextlib import (
+    AbstractAsyncContextManager,
+    aclosing,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+)
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -73,32 +79,36 @@ class Route:
 
     async def _send_until_answered(self, call: Call) -> Reply:
         for attempt in range(ATTEMPTS):
-            async with self._attempt(attempt):
-                return await self._courier.send(replace(call, repeated=True) if attempt else call)
+            try:
+                async with self._turn(attempt):
+                    return await self._courier.send(call)
+            except ReplicaLost:
+                await self._pause()
+                call = replace(call, repeated=True)
         raise self._out_of_attempts()
 
     async def _stream_until_finished(self, call: GenerateCall) -> AsyncGenerator[Completions]:
         progress = StreamProgress(call)
         for attempt in range(ATTEMPTS):
-            async with (
-                self._attempt(attempt),
-                aclosing(self._backend.stream(progress.remainder())) as parts,
-            ):
-                async for part in parts:
-                    yield progress.record(part)
+            try:
+                async with (
+                    self._turn(attempt),
+                    aclosing(self._backend.stream(progress.remainder())) as parts,
+                ):
+                    async for part in parts:
+                        yield progress.record(part)
+            except ReplicaLost:
+                await self._pause()
             if progress.finished:
                 return
         raise self._out_of_attempts()
 
-    @asynccontextmanager
-    async def _attempt(self, number: int) -> AsyncIterator[None]:
-        """Ends quietly if the replica is lost, once it is time to try again."""
-        try:
-            async with self._lone_attempt if number >= FIRST_LONE_ATTEMPT else nullcontext():
-                yield
-        except ReplicaLost:
-            metrics.RETRIES.labels(self.name).inc()
-            await asyncio.sleep(RETRY_PAUSE_SECONDS)
+    def _turn(self, attempt: int) -> AbstractAsyncContextManager[None]:
+        return self._lone_attempt if attempt >= FIRST_LONE_ATTEMPT else nullcontext()
+
+    async def _pause(self) -> None:
+        metrics.RETRIES.labels(self.name).inc()
+        await asyncio.sleep(RETRY_PAUSE_SECONDS)
 
     def _out_of_attempts(self) -> InferenceFailed:
         return InferenceFailed(
@@ -118,8 +128,8 @@ class Route:
             raise
         finally:
             labels = (self.name, "" if tally.version is None else str(tally.version))
-            metrics.REQUESTS.labels(*labels, operation).inc()
-            metrics.REQUEST_SECONDS.labels(*labels).observe(time.monotonic() - started)
+            metrics.series(metrics.REQUESTS, *labels, operation).inc()
+            metrics.series(metrics.REQUEST_SECONDS, *labels).observe(time.monotonic() - started)
             if failure:
                 metrics.ERRORS.labels(*labels, operation, failure).inc()
 

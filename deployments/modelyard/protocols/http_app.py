@@ -33,6 +33,8 @@ def build_http_app(gateway: Gateway, keys: ApiKeys) -> Starlette:
         endpoint("GET", "/openapi.json", get_openapi),
         *console,
     ]
+    # Serve and Starlette each try them in turn for every request, and inference is all POSTs.
+    routes.sort(key=lambda route: "POST" not in (route.methods or ()))
     gate = Middleware(KeyGate, keys, HEALTH_PROBES | {route.path for route in console})
     app = Starlette(
         routes=routes, middleware=[gate], exception_handlers={HTTPException: _no_such_route}

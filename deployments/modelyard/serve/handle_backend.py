@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ray.exceptions import ObjectLostError, RayActorError
+from ray.serve._private.constants import RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH
 from ray.serve.exceptions import DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
@@ -13,16 +14,28 @@ from modelyard.core.errors import ModelUnavailable, ModelyardError
 from modelyard.gateway.backend import ReplicaLost
 
 
+# gRPC's own limit. Serve's is 4 MiB by default, which a small call's answer can pass.
+_LONGEST_MESSAGE = 2**31 - 1
+_SMALL_CALL_BYTES = 2**18
+
+
 class HandleBackend:
+    """Small calls go by Serve's gRPC if the cluster is set up for it, as `modelyard up`'s is.
+
+    That costs half of what an actor call does. But it does not notice a machine that vanishes.
+    """
+
     def __init__(self, name: str, handle: DeploymentHandle[Any]) -> None:
         self._name = name
-        # By reference even under Ray's high-throughput settings, whose gRPC calls stop at 4 MiB.
+        by_grpc = RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH >= _LONGEST_MESSAGE
         self._answer: Any = handle.options(method_name="answer", _by_reference=True)
         self._stream: Any = handle.options(method_name="stream", stream=True, _by_reference=True)
+        self._answer_small = self._answer.options(_by_reference=not by_grpc)
+        self._stream_small = self._stream.options(_by_reference=not by_grpc)
 
     async def answer(self, calls: Sequence[Call]) -> list[Reply]:
         with self._translated_errors():
-            response = self._answer.remote(calls)
+            response = (self._answer_small if _are_small(calls) else self._answer).remote(calls)
             try:
                 return list(await response)
             except BaseException:
@@ -31,7 +44,7 @@ class HandleBackend:
 
     async def stream(self, call: GenerateCall) -> AsyncGenerator[Completions]:
         with self._translated_errors():
-            response = self._stream.remote(call)
+            response = (self._stream_small if _are_small([call]) else self._stream).remote(call)
             try:
                 async for part in response:
                     if isinstance(part, ModelyardError):
@@ -52,3 +65,7 @@ class HandleBackend:
                 f"Model {self._name!r} failed to load: its replicas die as they start. "
                 "`serve status` and the replicas' logs give the cause."
             ) from None
+
+
+def _are_small(calls: Sequence[Call]) -> bool:
+    return sum(call.size for call in calls) <= _SMALL_CALL_BYTES

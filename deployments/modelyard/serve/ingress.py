@@ -23,6 +23,7 @@ from modelyard.gateway.gateway import Gateway
 from modelyard.gateway.pipelines import run_pipeline
 from modelyard.protocols.http_app import build_http_app
 from modelyard.protocols.wire.keys import ApiKeys
+from modelyard.serve.garbage import collect_less_often
 from modelyard.serve.grpc_ingress import GrpcIngress
 from modelyard.serve.handle_backend import HandleBackend
 from modelyard.serve.logs import log_through_serve
@@ -35,6 +36,7 @@ logger = logging.getLogger(__name__)
 class Ingress(GrpcIngress):
     def __init__(self, config: ClusterConfig, handles: Mapping[str, DeploymentHandle[Any]]):
         log_through_serve()
+        collect_less_often()
         backends = {name: HandleBackend(name, handle) for name, handle in handles.items()}
         observer = Observer(partial(StatusBoard().read, config), MetricsBoard().read)
         self._gateway = Gateway(config, backends, observer)

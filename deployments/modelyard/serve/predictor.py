@@ -85,7 +85,8 @@ class Predictor:
     async def _run_batched(self, items: list[_Queued]) -> list[Outcome]:
         by_version: dict[LoadedModel, list[Work]] = defaultdict(list)
         for model, work, since in items:
-            metrics.QUEUE_SECONDS.labels(*model.metric_labels).observe(time.monotonic() - since)
+            waits = metrics.series(metrics.QUEUE_SECONDS, *model.metric_labels)
+            waits.observe(time.monotonic() - since)
             by_version[model].append(work)
         outcomes: dict[Work, Outcome] = {}
         for model, works in by_version.items():

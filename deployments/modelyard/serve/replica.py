@@ -16,6 +16,7 @@ from modelyard.core.errors import ModelyardError
 from modelyard.hosting.host import ModelHost
 from modelyard.hosting.loaded_model import LoadedModel
 from modelyard.serve.autoscaling import backlog
+from modelyard.serve.garbage import collect_less_often
 from modelyard.serve.generator import Generator
 from modelyard.serve.logs import as_client_error, log_through_serve
 from modelyard.serve.metrics_board import MetricsBoard
@@ -34,6 +35,7 @@ class Replica:
         A failed load is not raised: Serve would fail the whole application, and give up on it.
         """
         log_through_serve()
+        collect_less_often()
         self._config = config
         self._open_requests = 0
         self._stopping = threading.Event()

@@ -1,5 +1,8 @@
 """What this process counts. docs/operations.md says what each metric means."""
 
+from functools import cache
+from typing import Any
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 REGISTRY = CollectorRegistry()
@@ -14,6 +17,12 @@ def _counter(name: str, meaning: str, *labels: str) -> Counter:
 
 def _histogram(name: str, meaning: str, buckets: tuple[float, ...] = _SECONDS) -> Histogram:
     return Histogram(name, meaning, _MODEL, "modelyard", registry=REGISTRY, buckets=buckets)
+
+
+@cache
+def series(metric: Counter | Histogram, *labels: str) -> Any:
+    """`metric.labels`, for what is counted at every request: that checks and locks each time."""
+    return metric.labels(*labels)
 
 
 # At the ingress.

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+from modelyard.runtimes.int8 import product
 from modelyard.runtimes.int8.attention import Cache, Spans, whole_texts
 from modelyard.runtimes.int8.dense import Dense
 from modelyard.runtimes.int8.elementwise import ACTIVATIONS, Norm, activate
@@ -14,10 +15,10 @@ def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
-def quantized(weight, bias, sample):
+def quantized(weight, bias, sample, narrow=False):
     dense = Dense(weight, bias)
     dense(sample)
-    dense.quantize()
+    dense.quantize(narrow)
     return dense
 
 
@@ -32,6 +33,54 @@ def test_a_product_is_close_and_no_row_depends_on_its_batch(inputs, outputs):
     together = dense(rows)
     assert relative_error(together, rows.astype(float) @ weight.T + bias) < 0.01
     for count in (1, 2, 3, 4, 5, 48, 49):
+        np.testing.assert_array_equal(dense(rows[-count:]), together[-count:])
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(1, 1), (7, 15), (65, 33), (600, 300)])
+def test_a_narrow_product_is_close_and_no_row_depends_on_its_batch(inputs, outputs):
+    weight, bias, rows = normal(outputs, inputs), normal(outputs, seed=1), normal(99, inputs)
+    dense = quantized(weight, bias, normal(50, inputs, seed=2), narrow=True)
+    together = dense(rows)
+    assert relative_error(together, rows.astype(float) @ weight.T + bias) < 0.02
+    for count in (1, 2, 3, 4, 5, 6, 7, 72, 73):
+        np.testing.assert_array_equal(dense(rows[-count:]), together[-count:])
+
+
+@pytest.mark.parametrize("size", [1e-9, 1, 1e15])
+@pytest.mark.parametrize("used", [1, 2, 3, 4, 8, 16, 64])
+def test_a_narrow_sum_does_not_overflow_when_a_row_points_along_the_weights(used, size):
+    """That is the largest sum which a row of its length can have."""
+    shapes = [np.ones((1, 128)), -np.ones((1, 128)), np.sign(normal(30, 128)), normal(32, 128)]
+    weight = np.concatenate(shapes, dtype=np.float32) * (np.arange(128) % 64 < used)
+    dense = quantized(weight, None, np.zeros((1, 128), np.float32), narrow=True)
+    rows = np.concatenate([weight, -weight]) * np.float32(size)
+    exact = rows.astype(float) @ weight.T
+    # An overflow would be off by as much as the largest sum itself.
+    np.testing.assert_allclose(dense(rows), exact, atol=0.15 * np.abs(exact).max(1).mean())
+
+
+def test_a_narrow_product_too_large_to_bound_is_not_a_number():
+    dense = quantized(normal(8, 64), None, normal(20, 64), narrow=True)
+    assert np.isnan(dense(np.full((1, 64), 1e30, np.float32))).all()
+
+
+def mostly_zeros(*shape, seed=0):
+    return np.maximum(normal(*shape, seed=seed) - 1.5, 0)
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(30, 1), (64, 64), (333, 130)])
+def test_a_sparse_product_takes_any_row_and_none_depends_on_its_batch(inputs, outputs, monkeypatch):
+    monkeypatch.delattr(product, "multiply")
+    weight, bias = normal(outputs, inputs), normal(outputs, seed=1)
+    dense = quantized(weight, bias, mostly_zeros(50, inputs))
+    rows = mostly_zeros(70, inputs, seed=1)
+    rows[0], rows[1], rows[2, -1] = 0, normal(inputs), np.nan
+    together, exact = dense(rows), rows.astype(float) @ weight.T + bias
+    np.testing.assert_array_equal(together[0], bias)
+    assert np.isnan(together[2]).all()
+    for part in (slice(1, 2), slice(3, None)):
+        assert relative_error(together[part], exact[part]) < 0.01
+    for count in (1, 32, 33):
         np.testing.assert_array_equal(dense(rows[-count:]), together[-count:])
 
 
@@ -53,8 +102,9 @@ def test_the_largest_possible_sum_does_not_overflow(size):
 
 
 @pytest.mark.parametrize("damage", [np.nan, np.inf])
-def test_a_row_that_is_not_finite_stays_so_and_harms_no_other(damage):
-    dense, rows = quantized(normal(8, 8), None, normal(20, 8)), normal(3, 8, seed=1)
+@pytest.mark.parametrize("narrow", [False, True])
+def test_a_row_that_is_not_finite_stays_so_and_harms_no_other(damage, narrow):
+    dense, rows = quantized(normal(8, 8), None, normal(20, 8), narrow), normal(3, 8, seed=1)
     healthy = dense(rows)
     rows[1, 5] = damage
     outputs = dense(rows)
@@ -93,9 +143,10 @@ def test_a_norm_centres_only_if_it_has_a_bias():
 
 def attention(projected, bias):
     """One text, three heads. `bias` is [heads, queries, keys]."""
-    queries, keys, values = projected.astype(float).reshape(-1, 3, 3, 5).transpose(1, 2, 0, 3)
+    tokens = len(projected)
+    queries, keys, values = projected.astype(float).reshape(tokens, 3, 3, -1).transpose(1, 2, 0, 3)
     shares = np.exp(0.5 * queries @ keys.swapaxes(1, 2) + bias)
-    return (shares / shares.sum(2, keepdims=True) @ values).swapaxes(0, 1).reshape(-1, 15)
+    return (shares / shares.sum(2, keepdims=True) @ values).swapaxes(0, 1).reshape(tokens, -1)
 
 
 def test_a_token_attends_to_its_own_text_with_a_bias_by_distance():
@@ -118,3 +169,22 @@ def test_a_copied_slot_attends_to_the_earlier_tokens_alone():
     np.testing.assert_allclose(
         mixed, attention(projected, np.triu(np.full(6, -np.inf), 1)), 0, 1e-4
     )
+
+
+@pytest.mark.parametrize("channels", [1, 32, 33, 64, 80])
+def test_attention_takes_heads_of_any_width_and_values_of_any_size(channels):
+    projected = normal(70, 9 * channels) / channels**0.25
+    projected[:, 6 * channels :] *= 1e9
+    cache, spans = Cache(70, 3, 3 * channels), whole_texts(np.array([70]))
+    cache.store(projected, spans)
+    assert relative_error(cache.attend(projected, spans, 0.5), attention(projected, 0)) < 1e-4
+
+
+@pytest.mark.parametrize("column", [0, 15, 30])
+def test_a_query_key_or_value_that_is_not_a_number_shows_in_its_own_text_alone(column):
+    projected, cache, spans = normal(6, 45), Cache(6, 3, 15), whole_texts(np.array([3, 3]))
+    projected[0, column] = np.nan
+    cache.store(projected, spans)
+    mixed = cache.attend(projected, spans)
+    assert np.isnan(mixed[0]).any()
+    assert np.isfinite(mixed[3:]).all()

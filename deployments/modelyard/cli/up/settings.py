@@ -83,6 +83,8 @@ def _high_throughput(address: Address, folder: str) -> dict[str, str]:
         "THROUGHPUT_OPTIMIZED": 1,
         # The setting above would keep replicas' warnings out of the log that `up` names.
         "LOG_TO_STDERR": 1,
+        # With gRPC's own limit, the ingress uses it for small calls.
+        "REPLICA_GRPC_MAX_MESSAGE_LENGTH": 2**31 - 1,
         "HAPROXY_NBTHREAD": min(4, len(os.sched_getaffinity(0))),
         "HAPROXY_SERVER_STATE_BASE": folder,
         **{f"HAPROXY_{setting}": f"{folder}/{name}" for setting, name in _HAPROXY_FILES.items()},

@@ -29,7 +29,7 @@ MOST_TENSORS = 1000
 
 class RequestOutput(RequestFields):
     name: str
-    parameters: Parameters = {}
+    parameters: Parameters = Field(default_factory=dict)
 
 
 class RequestInput(RequestOutput):
@@ -40,9 +40,11 @@ class RequestInput(RequestOutput):
 
 class InferRequest(RequestFields):
     id: str | None = None
-    parameters: Parameters = {}
+    parameters: Parameters = Field(default_factory=dict)
     inputs: list[RequestInput] = Field(max_length=MOST_TENSORS, fail_fast=True)
-    outputs: list[RequestOutput] = Field(default=[], max_length=MOST_TENSORS, fail_fast=True)
+    outputs: list[RequestOutput] = Field(
+        default_factory=list, max_length=MOST_TENSORS, fail_fast=True
+    )
 
 
 async def infer(gateway: Gateway, request: Request, model: str, version: VersionChoice) -> Response:

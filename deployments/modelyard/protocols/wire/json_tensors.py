@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 
 from modelyard.core.errors import InvalidRequest, Unsupported, excerpt
-from modelyard.core.tensors import Tensor, string_tensor
+from modelyard.core.tensors import Tensor, dtype_name, string_tensor
 
 
 def is_b64(value: object) -> bool:
@@ -59,7 +59,7 @@ def tensor_to_json(tensor: Tensor, *, binary: bool = False) -> object:
     if tensor.dtype == object:
         texts = (_string_to_json(item, binary) for item in tensor.reshape(-1))
         return np.fromiter(texts, dtype=object).reshape(tensor.shape).tolist()
-    if tensor.dtype.name == "bfloat16":
+    if dtype_name(tensor) == "bfloat16":
         tensor = tensor.astype(np.float32)
     if tensor.dtype.kind not in "biuf":
         raise Unsupported(f"JSON cannot carry a tensor of {tensor.dtype.name}.")
