@@ -38,6 +38,8 @@ def cluster(ray_service, worker, pod_variables, tmp_path_factory, mxnet_models):
     models = config["applications"][0]["args"]["models"]
     for name in models.keys() - {"intent"}:
         models[name]["min_replicas"] = 0
+    for name in ("gpt2", "minilm"):
+        models[name] |= {"cpus": 0, "max_replicas": 1}
     models["use"]["min_replicas"] = 1  # It fails, since the tests' TF Hub is a closed port.
     models["wide"] = {**models["intent"], "source": str(mxnet_models / "wide")}
     models["asleep"] = {**models["intent"], "min_replicas": 0}

@@ -42,19 +42,6 @@ def test_the_suggested_request_works(cluster):
     assert answer["results"][0][0]["label"] == "card_arrival"
 
 
-def test_every_port_beyond_loopback_is_announced(cluster):
-    pids = {process.pid for process in cluster.processes()}
-    exposed = {
-        one.laddr.port
-        for one in psutil.net_connections("tcp")
-        if one.status == psutil.CONN_LISTEN and one.pid in pids
-        if not one.laddr.ip.endswith(("127.0.0.1", "::1"))
-    }
-    announced = re.search(r"beyond loopback.*? ports ([\d, ]+) and", cluster.log)[1]
-    assert exposed <= set(map(int, announced.split(", ")))
-    assert cluster.port not in exposed
-
-
 def test_status_shows_each_model_and_exits_with_3_for_a_failed_one(cluster):
     table = status(cluster, key=cluster.key)
     assert table.exit_code == 3

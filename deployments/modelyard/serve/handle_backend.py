@@ -13,7 +13,6 @@ from modelyard.core.calls import Call, Completions, GenerateCall, Reply
 from modelyard.core.errors import ModelUnavailable, ModelyardError
 from modelyard.gateway.backend import ReplicaLost
 
-
 # gRPC's own limit. Serve's is 4 MiB by default, which a small call's answer can pass.
 _LONGEST_MESSAGE = 2**31 - 1
 _SMALL_CALL_BYTES = 2**18

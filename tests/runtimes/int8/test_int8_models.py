@@ -29,9 +29,10 @@ GPT2, T5, BERT = (
 INT8 = LoadOptions(max_batch_size=4, precision="int8")
 
 
-@pytest.fixture(scope="module")
-def gpt2():
-    with closing(RUNTIMES["gpt2"].load(published_gpt2(), INT8)) as runtime:
+@pytest.fixture(scope="module", params=["int8", "auto"])
+def gpt2(request):
+    options = replace(INT8, precision=request.param)
+    with closing(RUNTIMES["gpt2"].load(published_gpt2(), options)) as runtime:
         yield runtime
 
 

@@ -64,6 +64,16 @@ def test_logits_that_are_not_numbers_give_no_token(value):
     assert set(draw(seeded(top_p=0.5, top_k=3)[:9], logits)) == {sampling.NO_TOKEN}
 
 
+def test_the_greedy_shortcut_takes_the_first_largest_and_refuses_what_is_no_number():
+    rows = [[0, 2, 1], [3, 0, 3], [-np.inf, -1, -2], [5, np.nan, 0], [0, 1, np.inf]]
+    assert sampling.likeliest(np.array(rows, np.float32)).tolist() == [
+        1,
+        0,
+        1,
+        *[sampling.NO_TOKEN] * 2,
+    ]
+
+
 def test_penalties_follow_their_definitions_and_spare_other_rows():
     request = Request("", presence_penalty=0.5, frequency_penalty=0.25, repetition_penalty=2)
     occupants = [

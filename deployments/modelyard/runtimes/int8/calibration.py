@@ -60,7 +60,7 @@ def quantize(
         for matrix in matrices:
             matrix.forget_inputs()
         answer(CALIBRATION)
-        for bits in (8, 16):
+        for bits in (8, 16) if precision == "auto" else (16,):
             for matrix in matrices:
                 matrix.quantize(narrow=bits == 8)
             harm = quality.harm(exact, answer(HELD_OUT))
