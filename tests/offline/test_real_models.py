@@ -12,8 +12,11 @@ from typer.testing import CliRunner
 from modelyard import ConfigError
 from modelyard.cli.main import app
 from modelyard.core.contracts import LoadOptions
+from modelyard.generation.engine import Engine
 from modelyard.offline import infer
+from modelyard.runtimes.int8.layers import Int8Layers
 from modelyard.runtimes.registry import RUNTIMES
+from tests.fixtures.gpt2 import write_tiny_gpt2
 from tests.fixtures.isolation import REPOSITORY
 from tests.fixtures.offline_jobs import read_records, write_config, write_records
 from tests.fixtures.t5 import END, published_t5
@@ -76,6 +79,30 @@ def test_t5_gives_transformers_predictions_and_scores(tmp_path):
         assert record["aux"]["scores"] == pytest.approx(sum(case["logprobs"]) / penalty, abs=1e-3)
     for record, case in run("score"):
         assert record["score"] == pytest.approx(case["score"], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"), [("gpt2", {"temperature": 1}), ("t5", {"num_beams": 2})]
+)
+def test_two_lanes_write_what_one_does(tmp_path, monkeypatch, kind, options):
+    (folder := tmp_path / "gpt2").mkdir()
+    source = write_tiny_gpt2(folder) if kind == "gpt2" else published_t5("t5-small")
+    config = {"type": kind, "source": str(source), "precision": "int8"}
+    write_config(tmp_path, model=config)
+    texts = [f"English to German: {n} cards{' and' * (n % 4)}." for n in range(9)]
+    path = write_records(tmp_path / "in.jsonl", [*texts, {"inputs": 1}, "a " * 2000])
+    engines, submit = set(), Engine.submit
+    monkeypatch.setattr(Engine, "submit", lambda *call: (engines.add(call[0]), submit(*call)))
+
+    def run(cores):
+        monkeypatch.setattr(Int8Layers, "_threads", cores)
+        settings = {"workers": 0, "batch_size": 2, "max_tokens": 12, **options}
+        return read_records(infer("model", "predict_with_aux", path, f"{cores}", **settings).output)
+
+    alone = run(1)
+    assert ["error" in record for record in alone] == [False] * 9 + [True] * 2
+    assert run(2) == alone
+    assert len(engines) == 1 + 2
 
 
 def test_an_exported_gpt2_takes_text_or_with_a_signature_tensors(tmp_path):

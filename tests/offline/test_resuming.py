@@ -108,6 +108,11 @@ def test_a_job_that_finished_nothing_binds_no_later_one(job):
     assert job().records == 10
 
 
+def test_a_later_release_goes_on_with_a_job(job, interrupted, monkeypatch):
+    monkeypatch.setattr("modelyard.offline.job.version", lambda _: "99.0")
+    assert job().resumed == 4
+
+
 def test_progress_of_another_format_or_of_unknown_origin_is_refused(job, interrupted):
     SUMMARY.write_text(json.dumps(json.loads(SUMMARY.read_text()) | {"format_version": 2}))
     with pytest.raises(ConfigError, match="has format version 2"):

@@ -38,6 +38,7 @@ class EngineRuntime:
         self._tokenizer = tokenizer
         self._decoder_start = decoder_start
         self._engine = Engine(model)
+        self._lanes: list[EngineRuntime] = []
 
     def prepare(self, request: GenerationRequest, sink: Sink) -> Job:
         if "" in request.stop:
@@ -96,6 +97,13 @@ class EngineRuntime:
                 )
         return scores
 
+    def lanes(self) -> Sequence["EngineRuntime"]:
+        self._lanes = self._lanes or [
+            EngineRuntime(model, self._tokenizer, self.device, self._decoder_start)
+            for model in self._model.lanes()
+        ]
+        return self._lanes
+
     def load_factor(self) -> tuple[int, int]:
         return self._engine.load_factor()
 
@@ -103,6 +111,8 @@ class EngineRuntime:
         self._engine.check_health()
 
     def close(self) -> None:
+        for lane in self._lanes:
+            lane.close()
         self._engine.close()
 
     def _job(self, occupant: Occupant, sink: Sink) -> Job:

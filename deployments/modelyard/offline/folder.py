@@ -95,7 +95,9 @@ class OutputFolder:
                     )
             return
         self._recorded = self._read_summary()
-        if changes := list(_changes(self._recorded["job"], identity)):
+        # The release is only recorded: `format_version` says whether another can go on.
+        recorded = self._recorded["job"] | {"modelyard": identity["modelyard"]}
+        if changes := list(_changes(recorded, identity)):
             lines = "".join(f"\n  {change}" for change in changes)
             raise ConfigError(f"{self._path} holds a job that differs:{lines}\n{_START_ANEW}")
 

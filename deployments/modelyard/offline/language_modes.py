@@ -21,6 +21,7 @@ _HEALTH_CHECK_SECONDS = 10
 class LanguageModes:
     def __init__(self, runtime: LanguageRuntime[Any, Any], settings: Settings, slots: int) -> None:
         self._runtime = runtime
+        self._lanes = (runtime.lanes() if settings.generates else ()) or [runtime]
         self._settings = settings
         self._slots = slots
         logprobs = 0 if settings.mode == "predict_with_aux" else None
@@ -41,7 +42,7 @@ class LanguageModes:
         return answers
 
     def _generate(self, items: Sequence[Item], advance: Advance) -> list[Answer]:
-        """One submission to an idle engine, so that who shares a step never depends on timing."""
+        """One submission to each idle lane, so that who shares a step never depends on timing."""
         ended: queue.SimpleQueue[tuple[int, Piece | ModelyardError]] = queue.SimpleQueue()
 
         def collector(index: int) -> Sink:
@@ -58,24 +59,33 @@ class LanguageModes:
 
             return collect
 
-        jobs, lengths = {}, {}
+        requests = {}
         for index, (position, record) in enumerate(items):
             try:
                 prompt = text_of(record, self._settings.inputs_key[0])
-                request = replace(self._request, prompt=prompt, seed=self._seed_at(position))
-                jobs[index] = self._runtime.prepare(request, collector(index))
-                lengths[index] = len(prompt)
+                requests[index] = replace(
+                    self._request, prompt=prompt, seed=self._seed_at(position)
+                )
             except RECORD_FAULTS as error:
                 ended.put((index, error))
         # Longest first: neighbours need little padding, and the last slots empty together.
-        self._runtime.submit([jobs[index] for index in sorted(jobs, key=lambda i: -lengths[i])])
+        order = sorted(requests, key=lambda index: -len(requests[index].prompt))
+        for number, lane in enumerate(self._lanes):
+            jobs = []
+            for index in order[number :: len(self._lanes)]:
+                try:
+                    jobs.append(lane.prepare(requests[index], collector(index)))
+                except RECORD_FAULTS as error:
+                    ended.put((index, error))
+            lane.submit(jobs)
 
         answers: dict[int, Answer] = {}
         while len(answers) < len(items):
             try:
                 index, outcome = ended.get(timeout=_HEALTH_CHECK_SECONDS)
             except queue.Empty:
-                self._runtime.check_health()
+                for lane in self._lanes:
+                    lane.check_health()
                 continue
             answers[index] = self._answer_from(outcome)
             advance(1)

@@ -43,7 +43,8 @@ class HandleBackend:
 
     async def stream(self, call: GenerateCall) -> AsyncGenerator[Completions]:
         with self._translated_errors():
-            response = (self._stream_small if _are_small([call]) else self._stream).remote(call)
+            method: Any = self._stream_small if _are_small([call]) else self._stream
+            response = method.remote(call)
             try:
                 async for part in response:
                     if isinstance(part, ModelyardError):

@@ -52,9 +52,12 @@ class Gpt2Int8Layers(Int8Layers):
         self._head = Dense(weights.head.weight)
         parts = [part for block in self._blocks for part in block]
         self.matrices = [self._head, *(part for part in parts if isinstance(part, Dense))]
-        self._caches = [
-            Cache(slots * self.positions, architecture.heads, self.width) for _ in self._blocks
-        ]
+        self._cache_shape = slots * self.positions, architecture.heads, self.width
+        self._allocate()
+
+    def _allocate(self) -> None:
+        super()._allocate()
+        self._caches = [Cache(*self._cache_shape) for _ in self._blocks]
 
     def _forward(self, tokens: Tensor, slots: Tensor, spans: Spans) -> Tensor:
         hidden: Tensor = self._tables[0][tokens] + self._tables[1][spans.position]

@@ -103,7 +103,8 @@ def _attend(
         head, piece = divmod(np.int64(task), pieces)
         scores = np.zeros(most + _WHOLE_VECTORS, np.float32)
         query, sums = np.zeros(held.shape[3], np.float32), np.empty(held.shape[3], np.float32)
-        for token in range(piece * _TOKENS_AT_ONCE, min((piece + 1) * _TOKENS_AT_ONCE, len(first))):
+        start = int(piece * _TOKENS_AT_ONCE)
+        for token in range(start, min(start + _TOKENS_AT_ONCE, len(first))):
             seen = held[head, first[token] : first[token] + count[token]]
             for key in range(len(seen)):
                 ahead = min(max(key - position[token], -reach), reach)

@@ -1,13 +1,15 @@
 """What GPT-2 and T5 share in int8. No shape is fixed, so there is no padding to compute."""
 
+import copy
 import mmap
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
+import numba
 import numpy as np
 
 from modelyard.core.tensors import Tensor
+from modelyard.generation.contract import Occupant
 from modelyard.runtimes.int8.attention import Cache, Spans
 from modelyard.runtimes.int8.dense import Dense
 from modelyard.runtimes.int8.elementwise import Norm
@@ -23,10 +25,29 @@ class Int8Layers(Layers):
     _caches: list[Cache]
     _head_norm: Norm
     _head: Dense
+    _threads: int = numba.config.NUMBA_NUM_THREADS
+
+    def _allocate(self) -> None:
+        """Make all that a step writes to. A subclass adds its caches."""
+        # Mapped memory starts on a page, and JAX reads an aligned array without copying it.
+        memory = mmap.mmap(-1, max(self.buckets) * self.vocabulary * 4, mmap.MAP_PRIVATE)
+        self._step_logits = np.frombuffer(memory, np.float32).reshape(-1, self.vocabulary)
 
     @abstractmethod
     def _forward(self, tokens: Tensor, slots: Tensor, spans: Spans) -> Tensor:
         """Three descriptions of the same tokens -> [tokens, width]."""
+
+    def lanes(self) -> list["Int8Layers"]:
+        """Cores that share each small product lose much of their time in passing data."""
+        half, twins = self._threads // 2, []
+        for threads in (half, self._threads - half) if half else ():
+            twins.append(twin := copy.copy(self))
+            twin._threads = threads
+            twin._allocate()
+        return twins
+
+    def begin(self, occupants: Sequence[Occupant]) -> None:
+        numba.set_num_threads(self._threads)  # for the calling thread, which is the engine's
 
     def prefill(self, runs: Sequence[Run]) -> Iterator[Tensor]:
         for start in range(0, len(runs), RUNS_AT_ONCE):
@@ -37,12 +58,6 @@ class Int8Layers(Layers):
         logits = self._step_logits[:rows]
         self._head(self._head_norm(self.states(runs)), logits[: len(runs)])
         return logits
-
-    @cached_property
-    def _step_logits(self) -> Tensor:
-        """Mapped memory starts on a page, and JAX reads an aligned array without copying it."""
-        memory = mmap.mmap(-1, max(self.buckets) * self.vocabulary * 4, mmap.MAP_PRIVATE)
-        return np.frombuffer(memory, np.float32).reshape(-1, self.vocabulary)
 
     def logits(self, states: Tensor) -> Tensor:
         return self._head(self._head_norm(states))

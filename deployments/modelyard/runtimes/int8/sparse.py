@@ -101,7 +101,8 @@ def multiply(matrix: Matrix, inputs: Tensor, outputs: Tensor) -> None:
         strip, lower = divmod(np.int64(block), down)
         sums, start = np.empty(_STRIP, np.float32), strip * _STRIP
         scales, added = output_scales[start : start + _STRIP], bias[start:]
-        for row in range(lower * _ROWS_AT_ONCE, min((lower + 1) * _ROWS_AT_ONCE, len(inputs))):
+        top = int(lower * _ROWS_AT_ONCE)
+        for row in range(top, min(top + _ROWS_AT_ONCE, len(inputs))):
             _sum_strip(strips[strip], places[row, : counts[row]], values[row], sums)
             results = outputs[row, start:]
             for n in range(len(scales)):

@@ -4,6 +4,7 @@ Admission caches all of a prompt but its last token. The next step feeds that on
 running streams, so only steps sample.
 """
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -61,6 +62,10 @@ class Layers(ABC):
     def reset(self) -> None:
         """Be usable again after a failure."""
 
+    def lanes(self) -> Sequence["Layers"]:
+        """As `SlotModel.lanes`."""
+        return ()
+
 
 class Decoder:
     def __init__(
@@ -76,6 +81,13 @@ class Decoder:
 
     def reset(self) -> None:
         self._layers.reset()
+
+    def lanes(self) -> list["Decoder"]:
+        twins = []
+        for layers in self._layers.lanes():
+            twins.append(twin := copy.copy(self))
+            twin._layers = layers
+        return twins
 
     def admit(self, occupants: Sequence[Occupant]) -> list[list[Choice] | ModelyardError]:
         runs = []

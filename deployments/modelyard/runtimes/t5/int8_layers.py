@@ -84,13 +84,19 @@ class T5Int8Layers(Int8Layers):
         behind = decoder_bias(weights.decoder_positions, reach)[::-1].T
         self._decoder_bias = np.ascontiguousarray(np.pad(behind, [(0, 0), (0, reach)]))
 
-        sizes = config.num_heads, config.num_heads * config.d_kv
+        self._cache_shape = slots, config.num_heads, config.num_heads * config.d_kv
+        self._allocate()
+
+    def _allocate(self) -> None:
+        super()._allocate()
+        slots, *sizes = self._cache_shape
         self._encoder_cache = Cache(self.positions, *sizes)
         self._caches = [Cache(slots * self.positions, *sizes) for _ in self._decoder]
         self._memories = [Cache(slots * self.positions, *sizes) for _ in self._decoder]
         self._sources = np.zeros((2, slots), np.int64)  # each slot's first entry there, and count
 
     def begin(self, occupants: Sequence[Occupant]) -> None:
+        super().begin(occupants)
         for pack in packs(occupants, self.positions):
             slots, lengths = np.array([(o.slot, len(o.source)) for o in pack]).T
             self._sources[:, slots] = slots * self.positions, lengths
