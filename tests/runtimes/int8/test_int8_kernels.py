@@ -46,6 +46,14 @@ def test_a_narrow_product_is_close_and_no_row_depends_on_its_batch(inputs, outpu
         np.testing.assert_array_equal(dense(rows[-count:]), together[-count:])
 
 
+@pytest.mark.parametrize("narrow", [False, True])
+def test_a_product_inherits_nothing_from_the_memory_of_an_earlier_one(narrow):
+    earlier, later = (quantized(normal(5, n), None, normal(20, n), narrow) for n in (64, 3))
+    for _ in range(20):
+        assert np.isnan(earlier(np.full((6, 64), np.nan, np.float32))).all()
+        assert np.isfinite(later(normal(6, 3))).all()
+
+
 @pytest.mark.parametrize("size", [1e-9, 1, 1e15])
 @pytest.mark.parametrize("used", [1, 2, 3, 4, 8, 16, 64])
 def test_a_narrow_sum_does_not_overflow_when_a_row_points_along_the_weights(used, size):

@@ -71,7 +71,6 @@ def _round_band(rows: Tensor, matrix: Matrix, bands: Tensor, terms: Tensor, band
             factors[row, 2 + index] = inputs[row, source]
     # A tile may be taller than the last band, and stray bits could be floats that are slow.
     steps[:, len(inputs) :] = 0
-    factors[len(inputs) :] = 0
 
 
 @inlined
@@ -119,7 +118,7 @@ def multiply(matrix: Matrix, inputs: Tensor, outputs: Tensor) -> None:
     bands, groups = -(-len(inputs) // BAND), -(-inputs.shape[1] // GROUP)
     words = NARROW_WORDS if _is_narrow(matrix[0]) else WIDE_WORDS
     steps = np.empty((bands, groups, BAND, words), np.int32)
-    factors = np.empty((bands, BAND, _TERMS), np.float32)
+    factors = np.zeros((bands, BAND, _TERMS), np.float32)
     if inputs.size < _WORTH_SHARING:
         for band in range(bands):
             _round_band(inputs, matrix, steps, factors, band)
