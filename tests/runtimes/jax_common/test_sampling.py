@@ -6,18 +6,24 @@ import pytest
 
 from modelyard.core.generation import GenerationRequest as Request
 from modelyard.generation.contract import Occupant
+from modelyard.runtimes.int8.draw import sample as int8_sample
 from modelyard.runtimes.jax_common import sampling
 
 DRAWS = 4000
 TOKENS = [599, 3, 256, 4, 300]  # spread over the sampler's groups
 LOGITS = np.full(600, -60, np.float32)
 LOGITS[TOKENS] = np.log([0.4, 0.25, 0.2, 0.1, 0.05])
-SAMPLERS = {mode: jax.jit(partial(sampling.sample, in_turn=mode)) for mode in (True, False)}
+SAMPLERS = {
+    "in turn": jax.jit(partial(sampling.sample, in_turn=True)),
+    "at once": jax.jit(partial(sampling.sample, in_turn=False)),
+    "int8": int8_sample,
+}
+either_sampler = pytest.mark.parametrize("sampler", ["in turn", "int8"])
 
 
-def draw(occupants, logits=LOGITS, in_turn=True):
+def draw(occupants, logits=LOGITS, sampler="in turn"):
     settings = sampling.sampling_for(occupants, DRAWS)
-    return np.asarray(SAMPLERS[in_turn](np.tile(logits, (DRAWS, 1)), settings))
+    return np.asarray(SAMPLERS[sampler](np.tile(logits, (DRAWS, 1)), settings))
 
 
 def seeded(**settings):
@@ -39,8 +45,9 @@ def seeded(**settings):
         ({"temperature": 1e-42}, [1, 0, 0, 0, 0]),
     ],
 )
-def test_tokens_are_drawn_in_proportion_from_the_allowed_set(settings, weights):
-    counts = np.bincount(draw(seeded(**settings)), minlength=600)[TOKENS]
+@either_sampler
+def test_tokens_are_drawn_in_proportion_from_the_allowed_set(sampler, settings, weights):
+    counts = np.bincount(draw(seeded(**settings), sampler=sampler), minlength=600)[TOKENS]
     shares = np.divide(weights, sum(weights))
     assert counts.sum() == DRAWS
     assert np.all(abs(counts - DRAWS * shares) <= 4 * np.sqrt(DRAWS * shares * (1 - shares)))
@@ -48,7 +55,19 @@ def test_tokens_are_drawn_in_proportion_from_the_allowed_set(settings, weights):
 
 def test_rows_at_once_draw_what_rows_in_turn_draw():
     occupants = seeded(top_p=0.8, top_k=4)
-    assert np.array_equal(draw(occupants), draw(occupants, in_turn=False))
+    assert np.array_equal(draw(occupants), draw(occupants, sampler="at once"))
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"temperature": 0.8, "top_p": 0.5}, {"top_k": 40, "top_p": 0.9}, {"top_k": 3}]
+)
+def test_a_seed_draws_the_same_token_in_int8_as_in_jax(settings):
+    logits = np.random.default_rng(0).standard_normal(600, np.float32).round(1)  # with ties
+    occupants = [
+        Occupant(Request("", seed=n * 0x123456789ABC, **settings), (0,), generated=[0] * (n % 50))
+        for n in range(DRAWS)
+    ]
+    assert np.array_equal(draw(occupants, logits, "int8"), draw(occupants, logits))
 
 
 def test_the_seeds_high_bits_and_the_tokens_index_both_count():
@@ -58,20 +77,11 @@ def test_the_seeds_high_bits_and_the_tokens_index_both_count():
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
-def test_logits_that_are_not_numbers_give_no_token(value):
+@either_sampler
+def test_logits_that_are_not_numbers_give_no_token(sampler, value):
     logits = LOGITS.copy()
     logits[7] = value
-    assert set(draw(seeded(top_p=0.5, top_k=3)[:9], logits)) == {sampling.NO_TOKEN}
-
-
-def test_the_greedy_shortcut_takes_the_first_largest_and_refuses_what_is_no_number():
-    rows = [[0, 2, 1], [3, 0, 3], [-np.inf, -1, -2], [5, np.nan, 0], [0, 1, np.inf]]
-    assert sampling.likeliest(np.array(rows, np.float32)).tolist() == [
-        1,
-        0,
-        1,
-        *[sampling.NO_TOKEN] * 2,
-    ]
+    assert set(draw(seeded(top_p=0.5, top_k=3)[:9], logits, sampler)) == {sampling.NO_TOKEN}
 
 
 def test_penalties_follow_their_definitions_and_spare_other_rows():
@@ -83,3 +93,9 @@ def test_penalties_follow_their_definitions_and_spare_other_rows():
     logits = np.array([[4, -4, 8, 1]] * 2, np.float32)
     penalised = jax.jit(sampling.penalise)(logits, sampling.penalties_for(occupants, 2, 8))
     assert penalised.tolist() == [[2, -8.75, 3, 1], [4, -4, 8, 1]]
+
+
+def test_greedy_in_int8_takes_the_first_largest_and_refuses_what_is_no_number():
+    rows = [[0, 2, 1], [3, 0, 3], [-np.inf, -1, -2], [5, np.nan, 0], [0, 1, np.inf]]
+    tokens = int8_sample(np.array(rows, np.float32), sampling.sampling_for([], len(rows)))
+    assert tokens.tolist() == [1, 0, 1, sampling.NO_TOKEN, sampling.NO_TOKEN]

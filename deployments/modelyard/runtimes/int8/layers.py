@@ -10,6 +10,7 @@ import numpy as np
 
 from modelyard.core.tensors import Tensor
 from modelyard.generation.contract import Occupant
+from modelyard.runtimes.int8 import draw
 from modelyard.runtimes.int8.attention import Cache, Spans
 from modelyard.runtimes.int8.dense import Dense
 from modelyard.runtimes.int8.elementwise import Norm
@@ -21,6 +22,7 @@ RUNS_AT_ONCE = 12
 class Int8Layers(Layers):
     """A subclass sets the attributes, and runs its blocks."""
 
+    sample = staticmethod(draw.sample)
     matrices: list[Dense]
     _caches: list[Cache]
     _head_norm: Norm

@@ -7,7 +7,7 @@ running streams, so only steps sample.
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +39,8 @@ class Layers(ABC):
     positions: int
     buckets: tuple[int, ...]
     """The numbers of rows that `decode` may be asked for."""
+    sample: Callable[[Any, sampling.Sampling], Tensor] | None = None
+    """In place of JAX's sampler."""
 
     def begin(self, occupants: Sequence[Occupant]) -> None:  # noqa: B027
         """Run the encoder, if there is one."""
@@ -76,7 +78,7 @@ class Decoder:
         self.max_prompt_tokens = layers.positions
         self._layers = layers
         self._programs = SamplingPrograms(
-            placement, layers.buckets, layers.vocabulary, layers.positions
+            placement, layers.buckets, layers.vocabulary, layers.positions, layers.sample is None
         )
 
     def reset(self) -> None:
@@ -120,11 +122,8 @@ class Decoder:
         if any(sampling.is_penalised(occupant.request) for occupant in occupants):
             penalties = sampling.penalties_for(occupants, rows, self._layers.positions)
             adjusted = programs.penalise[rows](logits, penalties)
-        if isinstance(adjusted, np.ndarray) and not any(o.request.temperature for o in occupants):
-            tokens = sampling.likeliest(adjusted)
-        else:
-            settings = sampling.sampling_for(occupants, rows)
-            tokens = np.asarray(programs.sample[rows](adjusted, settings))
+        sample = self._layers.sample or programs.sample[rows]
+        tokens = np.asarray(sample(adjusted, sampling.sampling_for(occupants, rows)))
 
         if any(occupant.request.logprobs is not None for occupant in occupants):
             choices = self._with_logprobs(occupants, logits, tokens)

@@ -60,7 +60,12 @@ class SamplingPrograms:
     """Each kind of program is a dict keyed by the number of rows."""
 
     def __init__(
-        self, placement: Placement, buckets: tuple[int, ...], vocabulary: int, positions: int
+        self,
+        placement: Placement,
+        buckets: tuple[int, ...],
+        vocabulary: int,
+        positions: int,
+        with_sampler: bool,
     ) -> None:
         sample = partial(sampling.sample, in_turn=placement.device.platform == "cpu")
         self.penalise: dict[int, Program] = {}
@@ -72,7 +77,8 @@ class SamplingPrograms:
                 logits = spec(rows, vocabulary)
                 penalties = sampling.penalties_for([], rows, positions)
                 self.penalise[rows] = add(sampling.penalise, logits, penalties)
-                self.sample[rows] = add(sample, logits, sampling.sampling_for([], rows))
+                if with_sampler:
+                    self.sample[rows] = add(sample, logits, sampling.sampling_for([], rows))
             for rows in sorted({*buckets, TILE}):
                 logits, tokens = spec(rows, vocabulary), spec(rows, dtype=np.int32)
                 self.log_probabilities[rows] = add(sampling.log_probabilities, logits, tokens)

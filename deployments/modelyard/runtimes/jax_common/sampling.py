@@ -12,15 +12,14 @@ import numpy as np
 from jax import Array, lax
 
 from modelyard.core.generation import MAX_LOGPROBS, GenerationRequest
-from modelyard.core.tensors import Tensor
 from modelyard.generation.contract import Occupant
 from modelyard.runtimes.jax_common.rows import map_rows
 
 NO_TOKEN = -1
 """Chosen for a row whose logits are not numbers."""
-_GROUP = 256
+GROUP = 256
 _LARGEST = 1e30
-_COLDEST = 1e-20
+COLDEST = 1e-20
 
 
 class Sampling(NamedTuple):
@@ -102,12 +101,6 @@ def sample(logits: Array, sampling: Sampling, *, in_turn: bool) -> Array:
     return tokens
 
 
-def likeliest(logits: Tensor) -> Tensor:
-    """Greedy `sample` for logits in NumPy, whose `argmax` is several times as fast as XLA's."""
-    best = logits.argmax(1).astype(np.int32)  # a NaN counts as the largest
-    return np.where(np.isfinite(logits[np.arange(len(best)), best]), best, NO_TOKEN)
-
-
 def log_probabilities(logits: Array, tokens: Array) -> tuple[Array, Array, Array]:
     """Each row's log-probability of its token; then its likeliest tokens, and theirs."""
     logprobs = jax.nn.log_softmax(logits)
@@ -116,13 +109,13 @@ def log_probabilities(logits: Array, tokens: Array) -> tuple[Array, Array, Array
 
 
 def _sample_row(logits: Array, row: Sampling) -> Array:
-    groups = jnp.pad(logits, (0, -len(logits) % _GROUP), constant_values=-jnp.inf)
-    groups = groups.reshape(-1, _GROUP)
+    groups = jnp.pad(logits, (0, -len(logits) % GROUP), constant_values=-jnp.inf)
+    groups = groups.reshape(-1, GROUP)
     peaks = groups.max(1)
     best_group = peaks.argmax()
     token = lax.cond(
-        row.temperature < _COLDEST,
-        lambda: best_group * _GROUP + groups[best_group].argmax(),
+        row.temperature < COLDEST,
+        lambda: best_group * GROUP + groups[best_group].argmax(),
         lambda: _draw_from_nucleus(jnp.exp((groups - peaks.max()) / row.temperature), row),
     )
     return jnp.where(jnp.isfinite(logits.sum()), token, NO_TOKEN)
@@ -145,13 +138,13 @@ def _draw_from_nucleus(weights: Array, row: Sampling) -> Array:
         # A race of exponential clocks, among the groups and then within the winner. Unlike a
         # walk along the cumulative sum, its result hardly ever turns on rounding in the logits.
         round_key = jax.random.fold_in(key, row.index << 12 | attempt)
-        uniform = jax.random.uniform(round_key, (len(masses) + _GROUP,), minval=1e-10)
+        uniform = jax.random.uniform(round_key, (len(masses) + GROUP,), minval=1e-10)
         clocks = -jnp.log(uniform)
-        group = (masses / clocks[_GROUP:]).argmax()
+        group = (masses / clocks[GROUP:]).argmax()
         members = jnp.where(weights[group] > rejected, weights[group], 0)
-        member = (members / clocks[:_GROUP]).argmax()
+        member = (members / clocks[:GROUP]).argmax()
         likelier = jnp.where(weights > members[member], weights, 0).sum(1)
-        return attempt + 1, group * _GROUP + member, members[member], likelier
+        return attempt + 1, group * GROUP + member, members[member], likelier
 
     def outside(state: tuple[Array, ...]) -> Array:
         attempt, _, _, likelier = state
