@@ -1,6 +1,7 @@
 """What the user of `modelyard up` and `status` sees. The last test ends the package's cluster."""
 
 import json
+import os
 import re
 import shlex
 import signal
@@ -54,6 +55,14 @@ def test_status_says_where_the_key_goes(cluster):
     result = status(cluster, key="a-wrong-key")
     assert result.exit_code == 1
     assert result.stderr == "The cluster needs a valid key: put one in MODELYARD_API_KEY.\n"
+
+
+def test_the_proxy_and_the_replicas_do_not_interrupt_each_other(cluster):
+    proxies = [process.pid for process in cluster.processes() if process.name() == "haproxy"]
+    replicas = cluster.replica_pids("intent")
+    assert proxies
+    assert replicas
+    assert {os.sched_getscheduler(pid) for pid in [*proxies, *replicas]} == {os.SCHED_BATCH}
 
 
 def test_ctrl_c_lets_an_open_request_finish_and_leaves_no_process(cluster):

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import psutil
 
-from modelyard.cli.up.processes import end_descendants
+from modelyard.cli.up.processes import end_descendants, take_turns
 from modelyard.core.errors import summarize
 
 # Starts the line of its output that says why it ended.
@@ -22,6 +22,7 @@ _POLL_SECONDS = 1
 
 
 def main(config: str, application: str) -> NoReturn:
+    take_turns()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         _submit(config)

@@ -1,13 +1,26 @@
-"""This process's descendants: what they listen on, and ending them all."""
+"""This process's descendants: how they are scheduled, what they listen on, and ending them all."""
 
 import ctypes
 import ipaddress
+import os
 import sys
 from contextlib import suppress
 
 import psutil
 
 _PR_SET_CHILD_SUBREAPER = 36
+
+
+def take_turns() -> None:
+    """A descendant that wakes then waits for a free core, or for the end of another's time slice.
+
+    Otherwise each message between them would interrupt its sender. They keep their share of the
+    CPU, and a policy that the user chose is left alone.
+    """
+    if sys.platform == "linux":
+        with suppress(OSError):  # a sandbox may refuse
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def adopt_orphans() -> None:
