@@ -114,12 +114,6 @@ class LanguageRuntime(Protocol[Job, Pair]):
     def score(self, pairs: Sequence[Pair]) -> list[float]:
         """Each target's summed log-probability given its input. Blocks; takes any number."""
 
-    def lanes(self) -> Sequence["LanguageRuntime[Job, Pair]"]:
-        """Runtimes with the same weights and answers, which together finish bulk work sooner.
-
-        There may be none. They end when this one is closed.
-        """
-
     def load_factor(self) -> tuple[int, int]:
         """How many jobs hold a slot, and how many wait for one."""
 

@@ -61,9 +61,6 @@ class SlotModel(Protocol):
     def reset(self) -> None:
         """Be usable again after `admit` or `step` has raised. Every slot's contents may go."""
 
-    def lanes(self) -> Sequence["SlotModel"]:
-        """Twins that divide the cores and have slots of their own; none if that gains nothing."""
-
 
 class Tokenizer(Protocol):
     """Any thread may call it."""

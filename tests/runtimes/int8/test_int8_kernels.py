@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from modelyard.runtimes.int8 import product
+from modelyard.runtimes.int8 import product, sparse
 from modelyard.runtimes.int8.attention import Cache, Spans, whole_texts
 from modelyard.runtimes.int8.dense import Dense
 from modelyard.runtimes.int8.elementwise import ACTIVATIONS, Norm, activate
@@ -20,6 +20,11 @@ def quantized(weight, bias, sample, narrow=False):
     dense(sample)
     dense.quantize(narrow)
     return dense
+
+
+def even_sample(inputs):
+    """It neither shifts nor stretches any input, and has no zeros to skip."""
+    return np.outer([1, -1], np.ones(inputs)).astype(np.float32)
 
 
 def relative_error(ours, exact):
@@ -56,11 +61,14 @@ def test_a_product_inherits_nothing_from_the_memory_of_an_earlier_one(narrow):
 
 @pytest.mark.parametrize("size", [1e-9, 1, 1e15])
 @pytest.mark.parametrize("used", [1, 2, 3, 4, 8, 16, 64])
-def test_a_narrow_sum_does_not_overflow_when_a_row_points_along_the_weights(used, size):
+def test_a_narrow_sum_does_not_overflow_when_a_row_points_along_the_weights(
+    used, size, monkeypatch
+):
     """That is the largest sum which a row of its length can have."""
+    monkeypatch.delattr(sparse, "multiply")
     shapes = [np.ones((1, 128)), -np.ones((1, 128)), np.sign(normal(30, 128)), normal(32, 128)]
     weight = np.concatenate(shapes, dtype=np.float32) * (np.arange(128) % 64 < used)
-    dense = quantized(weight, None, np.zeros((1, 128), np.float32), narrow=True)
+    dense = quantized(weight, None, even_sample(128), narrow=True)
     rows = np.concatenate([weight, -weight]) * np.float32(size)
     exact = rows.astype(float) @ weight.T
     # An overflow would be off by as much as the largest sum itself.
@@ -92,6 +100,13 @@ def test_a_sparse_product_takes_any_row_and_none_depends_on_its_batch(inputs, ou
         np.testing.assert_array_equal(dense(rows[-count:]), together[-count:])
 
 
+@pytest.mark.parametrize("narrow", [False, True])
+def test_a_matrix_that_ignores_most_of_its_inputs_is_as_close(narrow):
+    weight, rows = normal(40, 256) * (np.arange(256) % 4 == 0), normal(20, 256, seed=1)
+    dense = quantized(weight, None, normal(200, 256, seed=2), narrow)
+    assert relative_error(dense(rows), rows @ weight.T) < 0.02
+
+
 def test_a_few_very_large_inputs_do_not_spoil_the_product():
     sizes = np.where(np.arange(256) < 20, 1000, 1).astype(np.float32)
     weight, rows = normal(64, 256) / sizes, normal(20, 256, seed=1) * sizes
@@ -103,20 +118,21 @@ def test_a_few_very_large_inputs_do_not_spoil_the_product():
 
 
 @pytest.mark.parametrize("size", [0, 1e-20, 1, 1e30])
-def test_the_largest_possible_sum_does_not_overflow(size):
+def test_the_largest_possible_sum_does_not_overflow(size, monkeypatch):
+    monkeypatch.delattr(sparse, "multiply")
     weight, rows = np.ones((2, 16384), np.float32), np.full((1, 16384), size, np.float32)
-    dense = quantized(weight, None, np.zeros((1, 16384), np.float32))
+    dense = quantized(weight, None, even_sample(16384))
     np.testing.assert_allclose(dense(rows), 16384 * size, rtol=2e-3)
 
 
 @pytest.mark.parametrize("damage", [np.nan, np.inf])
 @pytest.mark.parametrize("narrow", [False, True])
 def test_a_row_that_is_not_finite_stays_so_and_harms_no_other(damage, narrow):
-    dense, rows = quantized(normal(8, 8), None, normal(20, 8), narrow), normal(3, 8, seed=1)
+    dense, rows = quantized(normal(8, 70), None, normal(20, 70), narrow), normal(140, 70, seed=1)
     healthy = dense(rows)
-    rows[1, 5] = damage
+    np.fill_diagonal(rows[1::2], damage)  # each input in turn, those kept in float among them
     outputs = dense(rows)
-    assert np.isnan(outputs[1]).all()
+    assert np.isnan(outputs[1::2]).all()
     np.testing.assert_array_equal(outputs[::2], healthy[::2])
 
 

@@ -91,4 +91,6 @@ class Dense:
 
 
 def _relative(sizes: Tensor) -> Tensor:
-    return sizes / max(float(np.median(sizes)), _TINY)
+    """To the median of those in use: in a pruned matrix, most may be zero."""
+    used = sizes[sizes > _TINY]
+    return sizes / (float(np.median(used)) if len(used) else 1)

@@ -117,9 +117,6 @@ class LiteGpt2:
     def reset(self) -> None:
         """A failed run leaves nothing that `admit` does not overwrite."""
 
-    def lanes(self) -> Sequence["LiteGpt2"]:
-        return ()
-
     def _score(self, occupant: Occupant) -> list[Choice] | ModelyardError:
         start, prompt = occupant.scored_from, occupant.prompt
         if start is None or start >= len(prompt):
