@@ -87,3 +87,17 @@ def test_haproxys_own_ports_avoid_those_of_the_config():
     with ray_environment(Address("127.0.0.1", 8600, "/", 9500), haproxy=True) as environment:
         ports = [v for k, v in environment.items() if k.startswith("RAY_SERVE") and "_PORT" in k]
     assert len({*ports, "8600", "9500"}) == 5
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, "127.0.0.1"),
+        ({"no_proxy": "a.example"}, "a.example,127.0.0.1"),
+        ({"no_proxy": "a.example", "no_grpc_proxy": "b.example"}, "b.example,127.0.0.1"),
+    ],
+)
+def test_loopback_joins_the_hosts_that_grpc_reaches_without_a_proxy(monkeypatch, given, expected):
+    monkeypatch.setattr("os.environ", given)
+    with ray_environment(Address("127.0.0.1", 8000, "/", None), haproxy=False) as environment:
+        assert environment["no_grpc_proxy"] == expected

@@ -49,6 +49,7 @@ def cluster(ray_service, worker, pod_variables, tmp_path_factory, mxnet_models):
     # What KubeRay adds, for `authOptions` and from the pod's limits.
     env["RAY_AUTH_TOKEN"] = "a-token-for-tests"
     env["RAY_OVERRIDE_RESOURCES"] = json.dumps({"CPU": worker["resources"]["limits"]["cpu"]})
+    env["grpc_proxy"] = "http://127.0.0.1:9"  # closed, so that no call gets through by a proxy
 
     command = (BIN / "modelyard", "up")
     with Cluster(config, tmp_path_factory.mktemp("up"), env, command, grpc=True) as up:

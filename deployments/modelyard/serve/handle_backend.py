@@ -1,11 +1,11 @@
 """A model's deployment, as the gateway's backend."""
 
+import os
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from ray.exceptions import ObjectLostError, RayActorError
-from ray.serve._private.constants import RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH
 from ray.serve.exceptions import DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
@@ -13,20 +13,18 @@ from modelyard.core.calls import Call, Completions, GenerateCall, Reply
 from modelyard.core.errors import ModelUnavailable, ModelyardError
 from modelyard.gateway.backend import ReplicaLost
 
-# gRPC's own limit. Serve's is 4 MiB by default, which a small call's answer can pass.
-_LONGEST_MESSAGE = 2**31 - 1
 _SMALL_CALL_BYTES = 2**18
 
 
 class HandleBackend:
-    """Small calls go by Serve's gRPC if the cluster is set up for it, as `modelyard up`'s is.
+    """Small calls go by Serve's gRPC if `MODELYARD_GRPC_CALLS` is 1, as under `modelyard up`.
 
     That costs half of what an actor call does. But it does not notice a machine that vanishes.
     """
 
     def __init__(self, name: str, handle: DeploymentHandle[Any]) -> None:
         self._name = name
-        by_grpc = RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH >= _LONGEST_MESSAGE
+        by_grpc = os.environ.get("MODELYARD_GRPC_CALLS") == "1"
         self._answer: Any = handle.options(method_name="answer", _by_reference=True)
         self._stream: Any = handle.options(method_name="stream", stream=True, _by_reference=True)
         self._answer_small = self._answer.options(_by_reference=not by_grpc)

@@ -75,7 +75,15 @@ def ray_environment(address: Address, haproxy: bool) -> Iterator[dict[str, str]]
     # A private folder, since HAProxy's admin socket is open to whoever can reach it.
     with tempfile.TemporaryDirectory(prefix="hap", dir=root, ignore_cleanup_errors=True) as folder:
         defaults = _DEFAULTS | (_high_throughput(address, folder) if haproxy else {})
-        yield {**defaults, **os.environ, **_ALWAYS, "RAY_SERVE_ENABLE_HA_PROXY": str(int(haproxy))}
+        always = _ALWAYS | _no_proxy() | {"RAY_SERVE_ENABLE_HA_PROXY": str(int(haproxy))}
+        yield {**defaults, **os.environ, **always}
+
+
+def _no_proxy() -> dict[str, str]:
+    """Serve's gRPC would ask the user's HTTP proxy for the replicas."""
+    # gRPC reads the second only if the first is not set.
+    listed = os.environ.get("no_grpc_proxy", os.environ.get("no_proxy"))  # noqa: SIM112
+    return {"no_grpc_proxy": f"{listed},{LOOPBACK}" if listed else LOOPBACK}
 
 
 def _high_throughput(address: Address, folder: str) -> dict[str, str]:
@@ -83,7 +91,7 @@ def _high_throughput(address: Address, folder: str) -> dict[str, str]:
         "THROUGHPUT_OPTIMIZED": 1,
         # The setting above would keep replicas' warnings out of the log that `up` names.
         "LOG_TO_STDERR": 1,
-        # With gRPC's own limit, the ingress uses it for small calls.
+        # gRPC's own limit. A small call's answer can pass Serve's, which is 4 MiB.
         "REPLICA_GRPC_MAX_MESSAGE_LENGTH": 2**31 - 1,
         "HAPROXY_NBTHREAD": min(4, len(os.sched_getaffinity(0))),
         "HAPROXY_SERVER_STATE_BASE": folder,
@@ -93,4 +101,5 @@ def _high_throughput(address: Address, folder: str) -> dict[str, str]:
     for setting, preferred in _HAPROXY_PORTS.items():
         settings[f"{setting}_PORT"] = port = spare_port(preferred, promised)
         promised.add(port)
-    return {f"RAY_SERVE_{name}": str(value) for name, value in settings.items()}
+    serve = {f"RAY_SERVE_{name}": str(value) for name, value in settings.items()}
+    return serve | {"MODELYARD_GRPC_CALLS": "1"}
