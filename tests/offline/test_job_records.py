@@ -8,6 +8,7 @@ import pytest
 
 from modelyard import ConfigError, InferenceFailed, InvalidRequest, ModelUnavailable
 from modelyard.core.signatures import TensorSpec
+from modelyard.generation.runtime import EngineRuntime
 from tests.fixtures.fake_runtime import FakeRuntime
 from tests.fixtures.offline_jobs import contents, finished_chunks, read_records, write_records
 
@@ -208,6 +209,12 @@ def test_a_runtime_that_is_lost_spoils_no_record(job):
     with pytest.raises(ModelUnavailable):
         job(runtime=FakeRuntime(failing, rowwise=True))
     assert predictions(job(runtime=FakeRuntime(failing, rowwise=True))) == [1]
+
+
+def test_a_language_runtime_needs_no_lanes(job, monkeypatch):
+    expected = read_records(job().output)
+    monkeypatch.delattr(EngineRuntime, "lanes")
+    assert read_records(job(output_dir="without").output) == expected
 
 
 def test_a_stateful_model_is_refused(job):

@@ -122,3 +122,15 @@ class LanguageRuntime(Protocol[Job, Pair]):
 
     def close(self) -> None:
         """Fail the open jobs, and stop the engine."""
+
+
+Laned = TypeVar("Laned")
+
+
+def lanes_of(whole: Laned) -> Sequence[Laned]:
+    """Twins of a language runtime or a slot model, if it has the optional method `lanes()`.
+
+    They share its weights and give its answers, but divide the cores and have slots of their own,
+    so together they finish bulk work sooner. They end when it is closed.
+    """
+    return getattr(whole, "lanes", tuple)()

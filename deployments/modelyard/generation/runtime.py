@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from modelyard.core.contracts import Sink
+from modelyard.core.contracts import Sink, lanes_of
 from modelyard.core.errors import InvalidRequest, ModelyardError
 from modelyard.core.generation import GenerationRequest, Piece, Prompt
 from modelyard.generation.beams import BeamSearch, check_beams
@@ -100,7 +100,7 @@ class EngineRuntime:
     def lanes(self) -> Sequence["EngineRuntime"]:
         self._lanes = self._lanes or [
             EngineRuntime(model, self._tokenizer, self.device, self._decoder_start)
-            for model in self._model.lanes()
+            for model in lanes_of(self._model)
         ]
         return self._lanes
 

@@ -152,7 +152,7 @@ class _Job:
         yield from run_on_ray(self.model, self.shard, pending, show_done)
 
     def _identity(self) -> dict[str, Any]:
-        """Everything that decides the output's bytes."""
+        """Everything that decides the output's bytes. Only the release may differ on resuming."""
         return {
             "modelyard": version("modelyard"),
             "model": self.model.identity(self._say),

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from modelyard.core.contracts import LanguageRuntime, Sink
+from modelyard.core.contracts import LanguageRuntime, Sink, lanes_of
 from modelyard.core.errors import ConfigError, InferenceFailed, InvalidRequest, ModelyardError
 from modelyard.core.generation import Piece
 from modelyard.offline.attempts import RECORD_FAULTS, Advance, run_isolating
@@ -21,7 +21,7 @@ _HEALTH_CHECK_SECONDS = 10
 class LanguageModes:
     def __init__(self, runtime: LanguageRuntime[Any, Any], settings: Settings, slots: int) -> None:
         self._runtime = runtime
-        self._lanes = (runtime.lanes() if settings.generates else ()) or [runtime]
+        self._lanes = (lanes_of(runtime) if settings.generates else ()) or [runtime]
         self._settings = settings
         self._slots = slots
         logprobs = 0 if settings.mode == "predict_with_aux" else None

@@ -69,7 +69,7 @@ def _masses_above(groups: Tensor, floor: np.float32) -> Tensor:
 @kernel("f4(i4[::1], i4)")
 def _below_the_largest(bits: Tensor, k: int) -> np.float32:
     """A floor under the k largest weights and their ties, by bisection on their bits."""
-    low, high = 0, _ONE_AS_BITS if k else 0
+    low, high = 0, _ONE_AS_BITS if k > 0 else 0
     while high - low > 1:
         middle, above = np.int32((low + high) // 2), 0
         for n in range(len(bits)):

@@ -17,7 +17,9 @@ from modelyard.core.cache import cache_folder
 _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
 
 # Numba notices a change to a kernel's own file, but not to what that file imports.
-_sources = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
+_here = Path(__file__).parent
+_files = [*sorted(_here.glob("*.py")), _here.parent / "jax_common" / "sampling.py"]
+_sources = b"".join(file.read_bytes() for file in _files)
 _version = f"{get_host_cpu_name()}-{hashlib.sha256(_sources).hexdigest()[:12]}"
 numba.config.CACHE_DIR = str(cache_folder("numba") / _version)
 

@@ -30,7 +30,7 @@ class Int8Layers(Layers):
     _threads: int = numba.config.NUMBA_NUM_THREADS
 
     def _allocate(self) -> None:
-        """Make all that a step writes to. A subclass adds its caches."""
+        """Make all that a step writes to. A subclass adds its caches, and calls this once."""
         # Mapped memory starts on a page, and JAX reads an aligned array without copying it.
         memory = mmap.mmap(-1, max(self.buckets) * self.vocabulary * 4, mmap.MAP_PRIVATE)
         self._step_logits = np.frombuffer(memory, np.float32).reshape(-1, self.vocabulary)

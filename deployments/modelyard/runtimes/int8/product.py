@@ -32,7 +32,7 @@ in float; the activation."""
 _MATRIX = "Tuple((i1[:, :, :, ::1], f4[:, :, ::1], f4[:, ::1], i8[::1], i8))"
 
 
-def pack(steps: Tensor, narrow: bool) -> Tensor:
+def pack(steps: Tensor, narrow: bool = False) -> Tensor:
     """int8 [outputs, inputs] -> panels, as tile.py lays them out, padded with zeros."""
     outputs, inputs = steps.shape
     padded = np.pad(steps, [(0, -outputs % PANEL), (0, -inputs % GROUP)])

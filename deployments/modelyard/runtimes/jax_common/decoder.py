@@ -65,7 +65,7 @@ class Layers(ABC):
         """Be usable again after a failure."""
 
     def lanes(self) -> Sequence["Layers"]:
-        """As `SlotModel.lanes`."""
+        """As `core.contracts.lanes_of` describes them."""
         return ()
 
 

@@ -65,7 +65,7 @@ class SamplingPrograms:
         buckets: tuple[int, ...],
         vocabulary: int,
         positions: int,
-        with_sampler: bool,
+        with_sampler: bool = True,
     ) -> None:
         sample = partial(sampling.sample, in_turn=placement.device.platform == "cpu")
         self.penalise: dict[int, Program] = {}
