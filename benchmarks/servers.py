@@ -15,6 +15,8 @@ from tests.fixtures.cluster import BIN, Cluster, shipped_config, wait_until
 
 SHIPPED = shipped_config()["applications"][0]["args"]["models"]
 COMMANDS = {"modelyard up": (BIN / "modelyard", "up"), "serve run": (BIN / "serve", "run")}
+TAKING_TURNS = "chrt", "--batch", "0"
+"""Before a command, it gives the scheduling policy of `modelyard up`."""
 
 
 @contextlib.contextmanager
@@ -31,6 +33,7 @@ def plain_serve(environment, module, body, env=None, haproxy=False):
     """Ready once it answers `body`. With `haproxy`, Ray has the settings of `modelyard up`."""
     config = {"applications": [{"import_path": f"{module}:app"}]}
     command = interpreter(environment).with_name("serve"), "run"
+    command = (*TAKING_TURNS, *command) if haproxy else command
     with (
         tempfile.TemporaryDirectory() as folder,
         ray_environment(Address(LOOPBACK, 0, "/", None), haproxy) as settings,

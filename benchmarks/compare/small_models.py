@@ -3,6 +3,7 @@
 import base64
 import itertools
 import sysconfig
+from collections import defaultdict
 
 import numpy as np
 import orjson
@@ -17,6 +18,7 @@ from tests.fixtures.cluster import config_with, free_port
 
 CONNECTIONS, SECONDS = 64, 5
 _CHECKED = 300
+_TURN = 15  # seconds
 
 
 class Minilm:
@@ -33,7 +35,10 @@ class Minilm:
         return np.frombuffer(base64.b64decode(vector), "<f4") if isinstance(vector, str) else vector
 
     def peers(self):
-        for name, haproxy in [("plain Serve, batched", False), ("the same, with HAProxy", True)]:
+        for name, haproxy in [
+            ("plain Serve, batched", False),
+            ("the same, with `up`'s settings", True),
+        ]:
             with servers.plain_serve(
                 "torch", "serve_minilm", self.bodies[0], haproxy=haproxy
             ) as url:
@@ -54,14 +59,19 @@ class Intent:
         return answer["outputs"][0]["data"]
 
     def peers(self):
-        env, port = {"INTENT_PREFIX": str(self.folder / "banking77")}, free_port()
+        env = {"INTENT_PREFIX": str(self.folder / "banking77")}
         with servers.plain_serve("mxnet", "serve_intent", self.bodies[0], env) as url:
             yield "plain Serve, defaults", url
-        command = interpreter("triton"), script("triton_intent.py"), port
-        url = f"http://127.0.0.1:{port}"
         env["LD_LIBRARY_PATH"] = sysconfig.get_config_var("LIBDIR")  # this Python's libpython
-        with servers.program(command, f"{url}/v2/models/intent/ready", env):
-            yield "Triton, Python backend", url
+        for name, prefix in [
+            ("Triton, Python backend", ()),
+            ("Triton, with `SCHED_BATCH`", servers.TAKING_TURNS),
+        ]:
+            port = free_port()
+            command = *prefix, interpreter("triton"), script("triton_intent.py"), port
+            url = f"http://127.0.0.1:{port}"
+            with servers.program(command, f"{url}/v2/models/intent/ready", env):
+                yield name, url
 
 
 def ours(model):
@@ -71,25 +81,32 @@ def ours(model):
             yield f"{OURS}, `{command}`", cluster.url
 
 
-def under_load(url, bodies, connections=CONNECTIONS):
+def under_load(url, bodies, connections=CONNECTIONS, repeats=REPEATS, seconds=SECONDS):
     """No engine keeps answers, so a fast one gains nothing when the sentences come round again."""
     bodies = itertools.cycle(bodies)
     send_all(url, bodies, connections, seconds=2)
-    return [send_all(url, bodies, connections, SECONDS) for _ in range(REPEATS)]
+    return [send_all(url, bodies, connections, seconds) for _ in range(repeats)]
 
 
 def _measure(model):
-    """The first peer runs in float32, and its answers are the reference."""
-    sample, exact = model.bodies[:: len(model.bodies) // _CHECKED], None
-    for engine, url in itertools.chain(model.peers(), ours(model)):
-        answers = send_all(url + model.path, sample, 1).answers
-        vectors = np.array([model.read(orjson.loads(answer)) for answer in answers])
-        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-        exact = vectors if exact is None else exact
-        cosine = float(np.vecdot(vectors, exact).min())
-        runs = under_load(url + model.path, model.bodies)
+    """In turns, so that a slow spell of the machine falls on every engine."""
+    vectors, runs = {}, defaultdict(list)
+    for _ in range(REPEATS):
+        for engine, url in itertools.chain(model.peers(), ours(model)):
+            if engine not in vectors:
+                vectors[engine] = _unit_vectors(model, url)
+            runs[engine] += under_load(url + model.path, model.bodies, repeats=1, seconds=_TURN)
+    exact = next(iter(vectors.values()))  # the first peer runs in float32
+    for engine, own in runs.items():
+        cosine = float(np.vecdot(vectors[engine], exact).min())
         quality = f"cosine {cosine:.4f}", cosine >= 0.999
-        yield Result(model.work, engine, [run.rate for run in runs], *quality, latency_of(runs))
+        yield Result(model.work, engine, [run.rate for run in own], *quality, latency_of(own))
+
+
+def _unit_vectors(model, url):
+    answers = send_all(url + model.path, model.bodies[:: len(model.bodies) // _CHECKED], 1).answers
+    vectors = np.array([model.read(orjson.loads(answer)) for answer in answers])
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 def measure_minilm(sentences):

@@ -20,12 +20,15 @@ def measure(sentences):
         write_config(folder, **offline.MODELS)
         job = {"model": offline.T5, "folder": str(folder / "converted"), "cores": CORES}
         job |= {"max_tokens": 256, "precisions": PRECISIONS, "sample": prompts[::8]}
-        perplexities = _perplexities(folder, job)
+        job["timed"] = prompts
+        peer = run_peer("torch", "ctranslate2_t5.py", job)
+        print(f"CTranslate2's workers and batch size: {peer['settings']}", flush=True)
+        perplexities = _perplexities(folder, job["sample"], peer)
 
         # In turns, so that a slow spell of the machine falls on both.
         write_records(folder / "in.jsonl", prompts)
         rounds = [
-            run_peer("torch", "ctranslate2_t5.py", job | {"timed": prompts})
+            run_peer("torch", "ctranslate2_t5.py", job | {"settings": peer["settings"]})
             | {"auto": offline.run(folder, "t5-auto", f"round{number}").rate}
             for number in range(REPEATS)
         ]
@@ -35,11 +38,10 @@ def measure(sentences):
         yield Result(WORK, engine, [rates[precision] for rates in rounds], *quality)
 
 
-def _perplexities(folder, job):
-    peer = run_peer("torch", "ctranslate2_t5.py", job)
+def _perplexities(folder, sample, peer):
     if peer["tokens"] < 5000:
         raise SystemExit(f"{peer['tokens']} tokens are too few to judge quality.")
-    pairs = zip(job["sample"], peer["targets"], strict=True)
+    pairs = zip(sample, peer["targets"], strict=True)
     write_records(folder / "in.jsonl", [{"inputs": a, "targets": b} for a, b in pairs])
     offline.run(folder, "t5-auto", "scores", "--mode=score", "--workers=0")
     scores = read_records(folder / "scores" / "infer-score.jsonl-00000-of-00001")
