@@ -7,6 +7,8 @@ bits: inputs 0, 1, 4, 5, ... of a group in one strand, and the rest in another. 
 - A pair of steps is at most 128 in size, and a weight at most 255.
 - A strand starts at -128 times the sum of its steps. It may wrap around on the way, but it ends on
   the true sum, which is at most the length of its weights times the length of its steps.
+
+With VNNI a group has one sum of 32 bits. The steps are the same, so the product is too.
 """
 
 from functools import partial
@@ -20,12 +22,12 @@ from numba.extending import intrinsic
 from modelyard.core.tensors import Tensor
 from modelyard.runtimes.int8.elementwise import f32
 from modelyard.runtimes.int8.jit import inlined, kernel
-from modelyard.runtimes.int8.vectors import F32, I8, I16, I32, I64, opened
+from modelyard.runtimes.int8.vectors import F32, HAS_VNNI, I8, I16, I32, I64, opened
 
 GROUP = 64
 WIDE_WORDS = GROUP // 2
 NARROW_WORDS = GROUP // 4 + 2
-"""A narrow group as 32-bit words: its steps, where its two strands start, and its step size."""
+"""A narrow group as 32-bit words: its steps, where its sums start, and its step size."""
 
 _LARGEST_STEP = 2**15 - 2
 # Rounding can at most double a row's total, and each step of it meets a weight of up to 127.
@@ -94,7 +96,11 @@ def _round_group(_: Any, values: Any, words: Any, number: Any, row: Any) -> Any:
         rounded = code.intrinsic("rint", code.fmul(group, per_step))
         steps = code.fptosi(rounded, ir.VectorType(I32, GROUP))
         strands = by_strand(code.add, steps)
-        starts = code.trunc(code.mul(strands, strands.type(-128)), ir.VectorType(I16, 2))
+        starts = code.mul(strands, strands.type(-128))
+        if HAS_VNNI:
+            starts = code.fold(code.add, starts, 1)
+        else:
+            starts = code.trunc(starts, ir.VectorType(I16, 2))
         packed = code.trunc(steps, ir.VectorType(I8, GROUP))
         first = code.mul(row, I64(NARROW_WORDS))
         for word, value in [(0, packed), (GROUP // 4, starts), (GROUP // 4 + 1, size)]:

@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 from modelyard.runtimes.int8.rounding import GROUP, NARROW_WORDS, WIDE_WORDS
 from modelyard.runtimes.int8.vectors import (
     F32,
+    HAS_VNNI,
     I8,
     I16,
     I32,
@@ -74,41 +75,46 @@ def wide_sums(code: Vectors, operands: _Operands, rows: int) -> Sums:
 
 
 def narrow_sums(code: Vectors, operands: _Operands, rows: int) -> Sums:
-    """8-bit steps, twice as many at once: `vpmaddubsw`. A panel is [inputs / 4, PANEL, 4].
-
-    A group is summed in 16 bits. rounding.py says why that is exact.
-    """
+    """8-bit steps, twice as many at once. A panel is [inputs / 4, PANEL, 4]."""
     quads = GROUP // 4
+    kind, add_products = (_INTEGERS, _add_quads) if HAS_VNNI else (_SHORTS, _add_pairs)
     totals = _zeros(code, _FLOATS, rows)
     with operands.groups(code) as group:
         words, line = (code.mul(group.index, I64(n)) for n in (BAND * NARROW_WORDS, quads))
-        starts = [
-            operands.word(code, _SHORTS, words, r * NARROW_WORDS + quads) for r in range(rows)
-        ]
+        starts = [operands.word(code, kind, words, r * NARROW_WORDS + quads) for r in range(rows)]
         sums = [[code.variable(start) for _ in range(2)] for start in starts]
         with code.rolled_loop(quads) as quad:
             halves = operands.halves(code, _BYTES, line, quad)
             for row in range(rows):
                 inputs = operands.word(code, _BYTES, words, quad, row * NARROW_WORDS)
-                for short, weights in zip(sums[row], halves, strict=True):
-                    products = _byte_pairs(code, weights, inputs)
-                    code.store(code.add(code.load(short), products), short)
+                for part, weights in zip(sums[row], halves, strict=True):
+                    code.store(add_products(code, code.load(part), weights, inputs), part)
         for row in range(rows):
             step_size = operands.word(code, _FLOATS, words, row * NARROW_WORDS + quads + 1)
-            for short, total in zip(sums[row], totals[row], strict=True):
-                strands = code.pairs(code.sext(code.load(short), ir.VectorType(I32, 2 * LANES)))
-                terms = code.sitofp(code.add(*strands), _FLOATS), step_size, code.load(total)
+            for part, total in zip(sums[row], totals[row], strict=True):
+                whole = code.load(part) if HAS_VNNI else _join_strands(code, code.load(part))
+                terms = code.sitofp(whole, _FLOATS), step_size, code.load(total)
                 code.store(code.multiply_add(*terms), total)
     return [[code.load(total) for total in row] for row in totals]
 
 
-def _byte_pairs(code: Vectors, unsigned: Any, signed: Any) -> Any:
+def _add_quads(code: Vectors, integers: Any, unsigned: Any, signed: Any) -> Any:
+    """VNNI multiplies and adds in one instruction."""
+    return code.call_named("llvm.x86.avx512.vpdpbusd.512", _INTEGERS, integers, unsigned, signed)
+
+
+def _add_pairs(code: Vectors, shorts: Any, unsigned: Any, signed: Any) -> Any:
+    """`vpmaddubsw`, which sums in 16 bits. rounding.py says why that is exact."""
     wide = ir.VectorType(I32, 2 * LANES)
     both = zip(code.pairs(unsigned), code.pairs(signed), strict=True)
     sums = code.add(*(code.mul(code.zext(u, wide), code.sext(s, wide)) for u, s in both))
     # No sum is ever clipped, but the instruction would clip it, so the pattern must.
     sums = code.intrinsic("smin", code.intrinsic("smax", sums, wide(-(2**15))), wide(2**15 - 1))
-    return code.trunc(sums, _SHORTS)
+    return code.add(shorts, code.trunc(sums, _SHORTS))
+
+
+def _join_strands(code: Vectors, shorts: Any) -> Any:
+    return code.add(*code.pairs(code.sext(shorts, ir.VectorType(I32, 2 * LANES))))
 
 
 def _zeros(code: Vectors, kind: Any, rows: int) -> list[list[Any]]:

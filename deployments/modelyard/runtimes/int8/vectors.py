@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from llvmlite.binding import get_host_cpu_features
-from numba import types
+from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 
 from modelyard.core.tensors import Tensor
 
-LANES = 16 if get_host_cpu_features().get("avx512bw") else 8
+# What Numba compiles for, which its settings can make less than the CPU has.
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 16 if "+avx512bw" in _FEATURES else 8
 """How many 32-bit values a register holds."""
+HAS_VNNI = LANES == 16 and "+avx512vnni" in _FEATURES
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32 = ir.FloatType()
@@ -96,19 +99,16 @@ class Vectors:
         """One of LLVM's, whose arguments and result are all the same kind of vector."""
         kind = arguments[0].type
         element = "f32" if kind.element == F32 else f"i{kind.element.width}"
-        function = cgutils.get_or_insert_function(
-            self.module,
-            ir.FunctionType(kind, [kind] * len(arguments)),
-            f"llvm.{name}.v{kind.count}{element}",
-        )
-        return self.call(function, arguments)
+        return self.call_named(f"llvm.{name}.v{kind.count}{element}", kind, *arguments)
+
+    def call_named(self, name: str, result: Any, *arguments: Any) -> Any:
+        kind = ir.FunctionType(result, [argument.type for argument in arguments])
+        return self.call(cgutils.get_or_insert_function(self.module, kind, name), arguments)
 
     def prefetch(self, address: Any) -> None:
         """A hint alone: an address past the end of an array does no harm."""
         pointer = self.bitcast(address, I8.as_pointer())
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
-        function = cgutils.get_or_insert_function(self.module, kind, "llvm.prefetch.p0")
-        self.call(function, [pointer, _READ, _TO_LEVEL_2, _DATA])
+        self.call_named("llvm.prefetch.p0", ir.VoidType(), pointer, _READ, _TO_LEVEL_2, _DATA)
 
 
 def opened(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Vectors, list[Any]]:
