@@ -1,7 +1,7 @@
 """The innermost loops of a product: a few rows times one panel of weights.
 
 Numba does not find the instructions that matter, which multiply pairs of integers and add each
-pair. LLVM picks them for the patterns written here.
+pair. LLVM picks them for the patterns written here, but for one that is called by name.
 """
 
 from collections.abc import Callable
