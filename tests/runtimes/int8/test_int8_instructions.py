@@ -1,4 +1,4 @@
-"""A product is the same whichever instructions the CPU offers for it."""
+"""The two kernels for 8-bit steps, with VNNI and without, against each other."""
 
 import os
 import subprocess
