@@ -1,4 +1,8 @@
-"""Which encoding an editor saved a text file in: a job's input, a vocabulary or labels."""
+"""Which encoding an editor saved a text file in: a job's input, a vocabulary or labels.
+
+charset-normalizer is asked only about the encodings that the bytes leave open. Its first choice
+among all of them reads UTF-8's "£5" as "Â£5", and one damaged line as proof of Windows-1252.
+"""
 
 import codecs
 import logging
@@ -39,7 +43,7 @@ def unmarked_utf16(head: bytes) -> str | None:
         sample = sample[: sample.rfind(b"\0") // 2 * 2]
     if (zeros := sample.count(0)) > max(1, len(sample) / 50):
         for match in _readings(sample, "utf-16-le", "utf-16-be"):
-            if sum("\0" < letter < "\x80" for letter in str(match)) * 2 > zeros:
+            if sum("\0" < letter <= "\xff" for letter in str(match)) * 2 > zeros:
                 return codecs.lookup(match.encoding).name
     return None
 

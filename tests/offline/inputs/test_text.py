@@ -100,9 +100,10 @@ def test_a_file_in_which_no_record_has_the_key_is_refused(inputs):
     assert inputs("a.jsonl", '{"text": "a"}\n') == [1]
 
 
-@pytest.mark.parametrize("text", ["£5", "é", "Pääsy estetty", "5 €"])
-def test_a_short_western_line_is_not_taken_for_another_encoding(inputs, text):
-    assert inputs("a.txt", f"{text}\n".encode("cp1252")) == [text]
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["£5", "é", "Pääsy estetty", "5 €", "«a»", "007"])
+def test_a_short_western_line_is_not_taken_for_another_encoding(inputs, text, encoding):
+    assert inputs("a.txt", f"{text}\n".encode(encoding)) == [text]
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
