@@ -10,6 +10,7 @@ from tests.fixtures.cluster import Cluster, model_application, shipped_config
 from tests.fixtures.public_data import PUBLIC_DATA
 from tests.fixtures.tfhub_server import tfhub_server
 from tests.fixtures.tflite_models import half_plus_two_tflite, tiny_gpt2_tflite
+from tests.fixtures.tiny_heads import write_tiny_head
 from tests.fixtures.use_model import use_saved_model
 
 PUBLIC_MODELS = {
@@ -49,6 +50,10 @@ def cluster(tmp_path_factory, mxnet_models):
     # Listed after `intent`, since the console offers the first model of a type.
     keys = {"type": "mxnet", "traffic": {1: 1}, **as_versions(folder / "mx", checkpoints)}
     config["applications"].append(model_application("checkpoints", keys))
+    for version, head in enumerate(("pair", "tags"), 1):
+        write_tiny_head(folder / "heads" / str(version), "bert", head)
+    keys = {"type": "bert", "source": "heads", "precision": "float32", "traffic": {1: 1, 2: 1}}
+    config["applications"].append(model_application("heads", {**keys, "max_replicas": 1}))
     with (
         tfhub_server({"google/universal-sentence-encoder/4": use_saved_model()}) as hub,
         Cluster(config, folder, {"MODELYARD_TFHUB_URL": hub.url}, grpc=True) as cluster,

@@ -1,6 +1,7 @@
 """Each test runs over HTTP and over the handle, blocking and async."""
 
 import asyncio
+import contextlib
 import inspect
 import re
 import subprocess
@@ -10,9 +11,11 @@ import numpy as np
 import pytest
 
 import modelyard
-from modelyard.client import AsyncClient, Client
+from modelyard.client import AsyncClient, Client, Entity
 from tests.fixtures.cluster import wait_until
+from tests.fixtures.head_answers import EXPECTED, assert_entities
 from tests.fixtures.isolation import REPOSITORY
+from tests.fixtures.tiny_heads import DOCUMENTS, QUERIES, TEXTS
 
 GREEDY = {"max_tokens": 6, "temperature": 0}
 
@@ -172,3 +175,32 @@ def test_the_manuals_examples_run_over_http(cluster):
     output = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert "card_arrival" in output
     assert output.count(" time") >= 2
+
+
+def by_the_version_that_can(method, *arguments, **options):
+    """`heads` sends half of its requests to a cross-encoder, and half to a tagger."""
+    for _ in range(50):
+        with contextlib.suppress(modelyard.InvalidRequest):
+            return method("heads", *arguments, **options)
+    return method("heads", *arguments, **options)
+
+
+def test_rerank_gives_the_best_documents_first(yard):
+    ranking = by_the_version_that_can(yard.rerank, QUERIES[0], DOCUMENTS, 3, truncate=True)
+    best = sorted(enumerate(EXPECTED["bert"]["pair"][0]), key=lambda one: -one[1])[:3]
+    expected = [(index, pytest.approx(score, abs=2e-5)) for index, score in best]
+    assert [(one.index, one.relevance_score) for one in ranking] == expected
+
+
+def test_tag_gives_each_texts_entities(yard):
+    found = by_the_version_that_can(yard.tag, TEXTS, truncate=True)
+    assert_entities(found, EXPECTED["bert"]["tags"], TEXTS)
+    assert {type(entity) for row in found for entity in row} == {Entity}
+
+
+def test_embed_takes_dimensions_and_the_name_of_a_prompt(yard):
+    start = yard.embed("minilm", ["a sentence"])[:, :32]
+    shortened = yard.embed("minilm", ["a sentence"], dimensions=32)
+    np.testing.assert_allclose(shortened, start / np.linalg.norm(start), atol=1e-5)
+    with pytest.raises(modelyard.InvalidRequest, match="has no prompt 'legal'"):
+        yard.embed("minilm", ["a sentence"], prompt_name="legal")

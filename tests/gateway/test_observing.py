@@ -9,7 +9,7 @@ from modelyard.core.status import ModelStatus
 from modelyard.gateway import gateway as gateway_module
 from modelyard.gateway.backend import Observer
 from modelyard.gateway.gateway import Gateway
-from modelyard.gateway.large_work import INLINE_ITEMS, off_loop_if_large
+from modelyard.protocols.wire.large_answers import PIECE_NUMBERS, dump_answer
 
 
 async def test_a_stuck_control_plane_gives_an_error_and_holds_up_no_large_answer(monkeypatch):
@@ -19,7 +19,7 @@ async def test_a_stuck_control_plane_gives_an_error_and_holds_up_no_large_answer
     reads = [asyncio.create_task(gateway.status()) for _ in range(64)]
     try:
         await asyncio.sleep(0)
-        assert await asyncio.wait_for(off_loop_if_large(INLINE_ITEMS, lambda: "built"), 20)
+        assert await asyncio.wait_for(dump_answer(PIECE_NUMBERS + 1, lambda: "built"), 20)
         for read in reads:
             with pytest.raises(ModelUnavailable, match="control plane"):
                 await read

@@ -122,6 +122,9 @@ class EncoderBackend(Protocol):
     def embed(self, batch: Batch, pooling: tuple[str, ...]) -> Tensor:
         """[texts, width for each mode of pooling]."""
 
+    def states(self, batch: Batch) -> list[Tensor]:
+        """Each text's [tokens, width]."""
+
 
 def _integers(values: abc.Iterable[int]) -> Tensor:
     return np.fromiter(values, np.int64)

@@ -45,7 +45,7 @@ def infer(
     version: Annotated[int | None, _option("Model", "Of several.", default="the latest")] = None,
     signature: Annotated[str | None, _option("Model", "Of a tensor model.")] = None,
     truncate: Annotated[
-        bool, _option("Model", "Cut texts too long for an encoder or classifier.", "--truncate")
+        bool, _option("Model", "Cut texts too long for an encoder or its head.", "--truncate")
     ] = False,
     inputs_key: Annotated[
         list[str] | None,
@@ -105,6 +105,10 @@ def infer(
     ignore_eos: Annotated[
         bool, _option("Decoding", "Go on past the end token.", "--ignore-eos")
     ] = False,
+    dimensions: Annotated[int | None, _option("Model", "Shorten embeddings to this many.")] = None,
+    prompt_name: Annotated[
+        str | None, _option("Model", "One of an encoder's prompts, such as query.")
+    ] = None,
 ) -> None:
     """Run a model over files. After a failure or a kill, the same command goes on."""
     from modelyard import offline

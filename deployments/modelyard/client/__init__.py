@@ -4,15 +4,17 @@ from modelyard.client.asynchronous import AsyncClient
 from modelyard.client.blocking import Client
 from modelyard.client.completions import Completion, Options
 from modelyard.client.connection import Unreachable
-from modelyard.core.calls import LabelScore
+from modelyard.core.calls import Entity, LabelScore, Ranked
 from modelyard.core.generation import TokenLogprob
 
 __all__ = [
     "AsyncClient",
     "Client",
     "Completion",
+    "Entity",
     "LabelScore",
     "Options",
+    "Ranked",
     "TokenLogprob",
     "Unreachable",
 ]

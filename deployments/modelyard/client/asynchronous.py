@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from modelyard.client import exchanges
 from modelyard.client.completions import Completion, Options, Prompt, Prompts
 from modelyard.client.transports import Target, transport_to
-from modelyard.core.calls import LabelScore, VersionChoice
+from modelyard.core.calls import Entity, LabelScore, Ranked, VersionChoice
 from modelyard.core.tensors import Tensor, Tensors
 
 
@@ -29,8 +29,17 @@ class AsyncClient:
     async def close(self) -> None:
         await self._transport.aclose()
 
-    async def embed(self, model: str, texts: Sequence[str], truncate: bool = False) -> Tensor:
-        return await self._transport.acall(exchanges.embed, model, texts, truncate)
+    async def embed(
+        self,
+        model: str,
+        texts: Sequence[str],
+        truncate: bool = False,
+        dimensions: int | None = None,
+        prompt_name: str | None = None,
+    ) -> Tensor:
+        return await self._transport.acall(
+            exchanges.embed, model, texts, truncate, dimensions, prompt_name
+        )
 
     async def similarity(
         self, model: str, query: str, candidates: Sequence[str], truncate: bool = False
@@ -41,6 +50,23 @@ class AsyncClient:
         self, model: str, texts: Sequence[str], top_k: int = 5, truncate: bool = False
     ) -> list[list[LabelScore]]:
         return await self._transport.acall(exchanges.classify, model, texts, top_k, truncate)
+
+    async def rerank(
+        self,
+        model: str,
+        query: str,
+        documents: Sequence[str],
+        top_n: int | None = None,
+        truncate: bool = False,
+    ) -> list[Ranked]:
+        return await self._transport.acall(
+            exchanges.rerank, model, query, documents, top_n, truncate
+        )
+
+    async def tag(
+        self, model: str, texts: Sequence[str], truncate: bool = False
+    ) -> list[list[Entity]]:
+        return await self._transport.acall(exchanges.tag, model, texts, truncate)
 
     async def predict(
         self,

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from modelyard.client import exchanges
 from modelyard.client.completions import Completion, Options, Prompt, Prompts
 from modelyard.client.transports import Target, transport_to
-from modelyard.core.calls import LabelScore, VersionChoice
+from modelyard.core.calls import Entity, LabelScore, Ranked, VersionChoice
 from modelyard.core.tensors import Tensor, Tensors
 
 
@@ -34,14 +34,23 @@ class Client:
     def close(self) -> None:
         self._transport.close()
 
-    def embed(self, model: str, texts: Sequence[str], truncate: bool = False) -> Tensor:
+    def embed(
+        self,
+        model: str,
+        texts: Sequence[str],
+        truncate: bool = False,
+        dimensions: int | None = None,
+        prompt_name: str | None = None,
+    ) -> Tensor:
         """A float32 array, one row a text."""
-        return self._transport.call(exchanges.embed, model, texts, truncate)
+        return self._transport.call(
+            exchanges.embed, model, texts, truncate, dimensions, prompt_name
+        )
 
     def similarity(
         self, model: str, query: str, candidates: Sequence[str], truncate: bool = False
     ) -> list[float]:
-        """Cosines, in the candidates' order."""
+        """Cosines, or a cross-encoder's scores, in the candidates' order."""
         return self._transport.call(exchanges.similarity, model, query, candidates, truncate)
 
     def classify(
@@ -49,6 +58,21 @@ class Client:
     ) -> list[list[LabelScore]]:
         """For each text, its best labels, best first."""
         return self._transport.call(exchanges.classify, model, texts, top_k, truncate)
+
+    def rerank(
+        self,
+        model: str,
+        query: str,
+        documents: Sequence[str],
+        top_n: int | None = None,
+        truncate: bool = False,
+    ) -> list[Ranked]:
+        """The documents' indices and scores, best first."""
+        return self._transport.call(exchanges.rerank, model, query, documents, top_n, truncate)
+
+    def tag(self, model: str, texts: Sequence[str], truncate: bool = False) -> list[list[Entity]]:
+        """For each text, its entities in order."""
+        return self._transport.call(exchanges.tag, model, texts, truncate)
 
     def predict(
         self,

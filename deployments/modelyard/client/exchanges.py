@@ -18,7 +18,7 @@ from modelyard.config.decoding import DecodingOptions
 from modelyard.config.mistakes import parse_request
 from modelyard.config.schema import Limits
 from modelyard.core import errors
-from modelyard.core.calls import LabelScore, VersionChoice
+from modelyard.core.calls import Entity, LabelScore, Ranked, VersionChoice
 from modelyard.core.errors import InvalidRequest, excerpt
 from modelyard.core.tensors import Tensor, Tensors
 from modelyard.gateway.arguments import as_predict_call
@@ -48,12 +48,21 @@ class Exchange(NamedTuple, Generic[Result]):
 Method = Callable[..., Exchange[Result]]
 
 
-def embed(model: str, texts: Sequence[str], truncate: bool) -> Exchange[Tensor]:
+def embed(
+    model: str,
+    texts: Sequence[str],
+    truncate: bool,
+    dimensions: int | None = None,
+    prompt_name: str | None = None,
+) -> Exchange[Tensor]:
     def read(answer: Any) -> Tensor:
         rows = (base64.b64decode(row["embedding"]) for row in answer["data"])
         return np.stack([np.frombuffer(row, "<f4") for row in rows])
 
     body = {"model": model, "input": texts, "truncate": truncate, "encoding_format": "base64"}
+    options = {"dimensions": dimensions, "prompt_name": prompt_name}
+    # An earlier release of the server refuses a field that it does not know.
+    body |= {name: value for name, value in options.items() if value is not None}
     return _in_json("/v1/embeddings", body, read)
 
 
@@ -72,6 +81,25 @@ def classify(
 
     body = {"model": model, "input": texts, "top_k": top_k, "truncate": truncate}
     return _in_json("/v1/classify", body, read)
+
+
+def rerank(
+    model: str, query: str, documents: Sequence[str], top_n: int | None, truncate: bool
+) -> Exchange[list[Ranked]]:
+    def read(answer: Any) -> list[Ranked]:
+        return [Ranked(one["index"], one["relevance_score"]) for one in answer["results"]]
+
+    body = {"model": model, "query": query, "documents": documents}
+    return _in_json("/v1/rerank", {**body, "top_n": top_n, "truncate": truncate}, read)
+
+
+def tag(model: str, texts: Sequence[str], truncate: bool) -> Exchange[list[list[Entity]]]:
+    def read(answer: Any) -> list[list[Entity]]:
+        return [
+            [Entity(*(one[n] for n in Entity._fields)) for one in row] for row in answer["results"]
+        ]
+
+    return _in_json("/v1/tag", {"model": model, "input": texts, "truncate": truncate}, read)
 
 
 def score(model: str, inputs: Sequence[str], targets: Sequence[str]) -> Exchange[list[float]]:

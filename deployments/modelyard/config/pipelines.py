@@ -24,11 +24,19 @@ class _Operation(NamedTuple):
 
 _DECODING = tuple(name for name in DecodingOptions.model_fields if name not in ("n", "logprobs"))
 OPERATIONS = {
-    "embed": _Operation(("input",), ("truncate",), ("vector", "vectors")),
+    "embed": _Operation(
+        ("input",), ("truncate", "dimensions", "prompt_name"), ("vector", "vectors")
+    ),
     "similarity": _Operation(
         ("query", "candidates"), ("truncate",), ("scores", "best", "best_score", "ranked")
     ),
     "classify": _Operation(("input",), ("top_k", "truncate"), ("label", "score", "results")),
+    "rerank": _Operation(
+        ("query", "documents"),
+        ("top_n", "truncate"),
+        ("best", "best_index", "best_score", "texts", "results"),
+    ),
+    "tag": _Operation(("input",), ("truncate",), ("entities", "results")),
     "predict": _Operation(("inputs",), ("signature", "version"), ("outputs",)),
     "generate": _Operation(("prompt",), _DECODING, ("text", "texts", "finish_reason")),
     "score": _Operation(("inputs", "targets"), (), ("score", "scores")),
@@ -55,7 +63,9 @@ class Condition(Strict):
 
 class Step(Strict):
     model: str
-    call: Literal["embed", "similarity", "classify", "predict", "generate", "score"]
+    call: Literal[
+        "embed", "similarity", "classify", "rerank", "tag", "predict", "generate", "score"
+    ]
     args: dict[str, Any]
     when: Condition | None = None
 

@@ -60,10 +60,16 @@ class TextCall(Call):
 class EmbedCall(TextCall):
     """Answered with `Embeddings`."""
 
+    dimensions: int | None = None
+    prompt_name: str | None = None
+
 
 @dataclass(frozen=True)
 class SimilarityCall(EmbedCall):
-    """The query comes last, so that an error's index is the candidate's own."""
+    """The query comes last, so that an error's index is the candidate's own.
+
+    A cross-encoder answers it with `PairScores`.
+    """
 
 
 @dataclass(frozen=True)
@@ -100,6 +106,50 @@ class Classifications:
         for indices, scores in zip(self.indices.unpack(), self.scores.unpack(), strict=True):
             labels = map(self.labels.__getitem__, indices.tolist())
             yield list(map(LabelScore, labels, scores.tolist()))
+
+
+@dataclass(frozen=True)
+class RerankCall(TextCall):
+    """Answered with `PairScores`. Its texts are the documents."""
+
+    query: str
+    max_tokens_per_doc: int | None = None
+
+    @property
+    def size(self) -> int:
+        return super().size + len(self.query)
+
+
+class Ranked(NamedTuple):
+    index: int  # type: ignore[assignment]
+    relevance_score: float
+
+
+@dataclass(frozen=True)
+class PairScores:
+    scores: PackedTensor
+    """In the documents' order."""
+    tokens: int
+
+    def ranking(self, top_n: int | None = None) -> list[Ranked]:
+        """Best first. Of equal scores, the earlier document's."""
+        scores = self.scores.unpack()
+        best = (-scores).argsort(kind="stable")[:top_n]
+        return list(map(Ranked, best.tolist(), scores[best].tolist()))
+
+
+@dataclass(frozen=True)
+class TagCall(TextCall):
+    """Answered with a list of `Entity` for each text."""
+
+
+class Entity(NamedTuple):
+    label: str
+    score: float
+    start: int
+    end: int
+    """Both count the code points of the caller's text."""
+    text: str
 
 
 @dataclass(frozen=True)
@@ -140,7 +190,7 @@ class Description:
     version: int
     served_versions: list[int]
     tasks: list[str]
-    """Which of embed, classify, predict, generate and score it can do."""
+    """Which of embed, classify, rerank, tag, predict, generate and score it can do."""
     signatures: dict[str, Signature] = field(default_factory=dict)
     """A language model has none."""
     default_signature: str | None = None

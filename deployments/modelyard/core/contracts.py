@@ -5,10 +5,11 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol, TypeVar
 
+from modelyard.core.calls import Entity
 from modelyard.core.errors import ModelyardError
 from modelyard.core.generation import GenerationRequest, Piece
 from modelyard.core.signatures import Signature
@@ -49,15 +50,19 @@ class LoadOptions:
     """For a language model's keys and values. None sizes them from the memory that is free."""
 
 
+TextTask = Literal["embed", "classify", "rerank", "tag"]
+Encode = Callable[[Sequence[str], bool], tuple[Tensors, int]]
+
+
 @dataclass(frozen=True)
 class TextInterface:
     """How a tensor model takes text: as inputs for one of its signatures."""
 
-    task: Literal["embed", "classify"]
+    task: TextTask
     signature: str
     output: str
-    """Holds one row a text: the vector, or the probability of each label."""
-    encode: Callable[[Sequence[str], bool], tuple[Tensors, int]]
+    """Holds one row a text: its vector, or the scores of its labels, pair or tokens."""
+    encode: Encode
     """(texts, truncate) -> (inputs with one row a text, number of tokens). Runs on any thread.
 
     Raises `InvalidRequest` for an over-long text unless `truncate` is set. Rows have the same
@@ -67,7 +72,21 @@ class TextInterface:
     why_no_similarity: str | None = None
     """Set where the cosine of its vectors is not what the checkpoint was trained to score."""
     for_similarity: "TextInterface | None" = None
-    """Where queries and candidates have an encoder each. The last text of a call is the query."""
+    """A cross-encoder's `rerank`, or where queries and candidates have an encoder each, an `embed`
+    that takes its last text as the query."""
+    prompts: Mapping[str, Encode] = field(default_factory=dict)
+    """In place of `encode`, for a request that names one of the checkpoint's prompts."""
+    pair_with: Callable[[str, int | None], Encode] | None = None
+    """For `rerank`: (the query, the most tokens to keep of a document) -> the documents' encode."""
+    find_entities: Callable[[Sequence[str], Tensors], list[list[Entity]]] | None = None
+    """For `tag`: from the texts and their outputs. Runs on any thread."""
+    heads: tuple["TextInterface", ...] = ()
+    """The model's other tasks, which it was trained for. The most particular comes first."""
+
+
+def text_interfaces(text: TextInterface | None) -> dict[TextTask, TextInterface]:
+    """By task, the most particular first."""
+    return {one.task: one for one in (*text.heads, text)} if text else {}
 
 
 class TensorRuntime(Protocol):

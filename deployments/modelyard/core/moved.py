@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 _MOVED = {
     "batching.trial": "batching.batch_probe",
     "gateway.courier": "gateway.coalescer",
+    "gateway.large_work": "released.large_work",
     "runtimes.bert": "checkpoints.bert",
     "runtimes.bert.encoder": "released.bert.encoder",
     "runtimes.bert.int8_encoder": "released.bert.int8_encoder",

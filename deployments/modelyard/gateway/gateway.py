@@ -22,12 +22,17 @@ from modelyard.core.calls import (
     Description,
     EmbedCall,
     Embeddings,
+    Entity,
     GenerateCall,
     LabelScore,
+    PairScores,
     PredictCall,
     Prediction,
+    Ranked,
+    RerankCall,
     ScoreCall,
     SimilarityCall,
+    TagCall,
     VersionChoice,
 )
 from modelyard.core.errors import InvalidRequest, ModelUnavailable, NotFound, excerpt
@@ -35,7 +40,6 @@ from modelyard.core.status import ModelStatus
 from modelyard.core.versions import ONLY_VERSION
 from modelyard.gateway.arguments import as_flag, as_prompts, as_text, as_texts, check_rows
 from modelyard.gateway.backend import Backend, Observer
-from modelyard.gateway.large_work import off_loop_if_large
 from modelyard.gateway.route import Route
 from modelyard.sources.versions import list_versions
 from modelyard.telemetry import metrics
@@ -46,6 +50,8 @@ PROBE_SECONDS = 0.5
 PROBE_STALE_SECONDS = 120.0
 _STOP_POLL_SECONDS = 0.1
 _LAST_WRITE_SECONDS = 0.5
+# Fewer become objects in less time than a thread's hand-over is worth.
+_INLINE_LABELS = 2000
 
 _admitted = ContextVar("admitted", default=False)
 caller = ContextVar("caller", default="")
@@ -128,9 +134,21 @@ class Gateway:
         # A route is done with a request just before its answer is written.
         await asyncio.sleep(_LAST_WRITE_SECONDS)
 
-    async def embed(self, model: str, texts: object, truncate: object = False) -> Embeddings:
+    async def embed(
+        self,
+        model: str,
+        texts: object,
+        truncate: object = False,
+        dimensions: object = None,
+        prompt_name: object = None,
+    ) -> Embeddings:
         def call() -> EmbedCall:
-            return EmbedCall(self._texts("input", texts), as_flag("truncate", truncate))
+            return EmbedCall(
+                self._texts("input", texts),
+                as_flag("truncate", truncate),
+                _as_optional_count("dimensions", dimensions),
+                None if prompt_name is None else as_text("prompt_name", prompt_name),
+            )
 
         return cast(Embeddings, await self._open_route(model).call("embed", call))
 
@@ -141,7 +159,10 @@ class Gateway:
             texts = (*self._texts("candidates", candidates), as_text("query", query))
             return SimilarityCall(texts, as_flag("truncate", truncate))
 
-        vectors = (await self._open_route(model).call("similarity", call)).vectors.unpack()
+        answer = await self._open_route(model).call("similarity", call)
+        if isinstance(answer, PairScores):
+            return cast(list[float], answer.scores.unpack().tolist())
+        vectors = answer.vectors.unpack()
         lengths = np.linalg.norm(vectors, axis=1).clip(min=1e-12)
         cosines = vectors[:-1] @ vectors[-1] / (lengths[:-1] * lengths[-1])
         return cast(list[float], cosines.clip(-1, 1).tolist())
@@ -150,17 +171,46 @@ class Gateway:
         self, model: str, texts: object, top_k: object = 5, truncate: object = False
     ) -> list[list[LabelScore]]:
         answer = await self.classifications(model, texts, top_k, truncate)
-        return await off_loop_if_large(math.prod(answer.scores.shape), answer.rows)
+        is_small = math.prod(answer.scores.shape) < _INLINE_LABELS
+        return answer.rows() if is_small else await asyncio.to_thread(answer.rows)
 
     async def classifications(
         self, model: str, texts: object, top_k: object, truncate: object
     ) -> Classifications:
         def call() -> ClassifyCall:
-            if type(top_k) is not int or top_k < 1:
-                raise InvalidRequest(f"top_k: should be an integer above 0, got {excerpt(top_k)}")
-            return ClassifyCall(self._texts("input", texts), as_flag("truncate", truncate), top_k)
+            count = _as_count("top_k", top_k)
+            return ClassifyCall(self._texts("input", texts), as_flag("truncate", truncate), count)
 
         return cast(Classifications, await self._open_route(model).call("classify", call))
+
+    async def rerank(
+        self,
+        model: str,
+        query: object,
+        documents: object,
+        top_n: object = None,
+        truncate: object = False,
+        max_tokens_per_doc: object = None,
+    ) -> tuple[list[Ranked], int]:
+        """The ranking, and how many tokens the model read."""
+
+        def call() -> RerankCall:
+            _as_optional_count("top_n", top_n)
+            return RerankCall(
+                self._texts("documents", documents),
+                as_flag("truncate", truncate),
+                as_text("query", query),
+                _as_optional_count("max_tokens_per_doc", max_tokens_per_doc),
+            )
+
+        answer: PairScores = await self._open_route(model).call("rerank", call)
+        return answer.ranking(cast(int | None, top_n)), answer.tokens
+
+    async def tag(self, model: str, texts: object, truncate: object = False) -> list[list[Entity]]:
+        def call() -> TagCall:
+            return TagCall(self._texts("input", texts), as_flag("truncate", truncate))
+
+        return cast(list[list[Entity]], await self._open_route(model).call("tag", call))
 
     async def predict(self, model: str, unchecked: PredictCall) -> Prediction:
         def call() -> PredictCall:
@@ -276,3 +326,13 @@ class Gateway:
         prompts = as_prompts(prompt, self.limits)
         check_rows("prompt times n", len(prompts) * options.n, self.limits)
         return GenerateCall(options.choices(prompts, caller.get()), version=version)
+
+
+def _as_count(field: str, value: object) -> int:
+    if type(value) is not int or value < 1:
+        raise InvalidRequest(f"{field}: should be an integer above 0, got {excerpt(value)}")
+    return value
+
+
+def _as_optional_count(field: str, value: object) -> int | None:
+    return None if value is None else _as_count(field, value)

@@ -35,6 +35,27 @@ async def classify(gateway: Gateway, model: str, input: object, **options: Any) 
     return {**results[0][0], "results": results}
 
 
+async def rerank(
+    gateway: Gateway, model: str, query: object, documents: Any, **options: Any
+) -> Result:
+    ranking, _ = await gateway.rerank(model, query, documents, **options)
+    texts = [documents] if isinstance(documents, str) else documents
+    results = [{**one._asdict(), "text": texts[one.index]} for one in ranking]
+    return {
+        "best": results[0]["text"],
+        "best_index": ranking[0].index,
+        "best_score": ranking[0].relevance_score,
+        "texts": [one["text"] for one in results],
+        "results": results,
+    }
+
+
+async def tag(gateway: Gateway, model: str, input: object, **options: Any) -> Result:
+    rows = await gateway.tag(model, input, **options)
+    results = [[entity._asdict() for entity in row] for row in rows]
+    return {"entities": results[0], "results": results}
+
+
 async def predict(gateway: Gateway, model: str, **arguments: Any) -> Result:
     answer = await gateway.predict(model, as_predict_call(**arguments))
     return {"outputs": {name: tensor.unpack() for name, tensor in answer.outputs.items()}}
@@ -55,6 +76,8 @@ STEP_CALLS: dict[str, Callable[..., Awaitable[Result]]] = {
     "embed": embed,
     "similarity": similarity,
     "classify": classify,
+    "rerank": rerank,
+    "tag": tag,
     "predict": predict,
     "generate": generate,
     "score": score,

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,19 +13,23 @@ from modelyard.batching.runner import BatchRunner, Work
 from modelyard.config.schema import ModelConfig
 from modelyard.core.calls import (
     Call,
-    Classifications,
     ClassifyCall,
-    Embeddings,
+    EmbedCall,
     PredictCall,
     Prediction,
+    RerankCall,
     SimilarityCall,
+    TagCall,
     TextCall,
 )
-from modelyard.core.contracts import TensorRuntime, TextInterface
+from modelyard.core.contracts import Encode, TensorRuntime, TextInterface, TextTask, text_interfaces
 from modelyard.core.errors import InferenceFailed, InvalidRequest, excerpt
-from modelyard.core.tensors import PackedTensor, Tensor, Tensors, pack_all, unpack_all
+from modelyard.core.tensors import Tensors, pack_all, unpack_all
 from modelyard.hosting.answer_size import check_answer_size, expected_bytes
+from modelyard.hosting.text_answers import check_dimensions, text_answer
 from modelyard.hosting.turns import Speed
+
+_TASKS: dict[type, TextTask] = {ClassifyCall: "classify", RerankCall: "rerank", TagCall: "tag"}
 
 
 @dataclass(frozen=True)
@@ -38,24 +42,37 @@ class Plan:
     text_output: str | None = None
     """Set where the rows are several texts that the graph might let affect each other."""
 
+    def parts(self) -> Iterator[Work]:
+        """How it runs if its rows are not known to be independent: texts singly, tensors whole."""
+        if not self.text_output:
+            return iter([self.work])
+        return (self.work.cut(row, row + 1) for row in range(self.work.rows))
+
+    def join(self, outputs: Sequence[Tensors]) -> Tensors:
+        """Those of its `parts`."""
+        if not (name := self.text_output):
+            return outputs[0]
+        return {name: np.concatenate([np.atleast_2d(part[name]) for part in outputs])}
+
 
 class TensorModel:
     def __init__(self, name: str, version: int, config: ModelConfig, runtime: TensorRuntime):
         self._name = name
         self._version = version
         self._runtime = runtime
+        self._texts = text_interfaces(runtime.text)
         self.runner = BatchRunner(runtime, config.batch_size, config.batching)
         self.speeds: dict[str, Speed] = defaultdict(Speed)
         """By signature."""
 
     @property
     def text_tasks(self) -> list[str]:
-        return [self._runtime.text.task] if self._runtime.text else []
+        return list(self._texts)
 
     @property
     def uses(self) -> str:
-        text = self._runtime.text
-        return f"It can {text.task} text, and predict." if text else "It can only predict."
+        tasks = " and ".join(self._texts)
+        return f"It can {tasks} text, and predict." if tasks else "It can only predict."
 
     def plan(self, call: Call, max_answer_bytes: float = math.inf) -> Plan:
         """Check a call without running it. Any thread may do so."""
@@ -94,42 +111,42 @@ class TensorModel:
         return Plan(self.runner, work, finish)
 
     def _plan_text(self, call: TextCall, max_answer_bytes: float) -> Plan:
-        task, text = "classify" if isinstance(call, ClassifyCall) else "embed", self._runtime.text
-        if text is None or text.task != task:
-            raise InvalidRequest(f"Model {self._name!r} does not {task} text. {self.uses}")
-        if isinstance(call, SimilarityCall):
-            if text.why_no_similarity:
-                raise InvalidRequest(
-                    f"Model {self._name!r} gives no similarities. {text.why_no_similarity}"
-                )
-            text = text.for_similarity or text
+        text = self._interface_for(call)
+        if isinstance(call, SimilarityCall) and text.task == "rerank":
+            call = RerankCall(call.texts[:-1], call.truncate, call.texts[-1])
         signature = self._runtime.signatures[text.signature]
         if call.rows > 1 and not isinstance(call, SimilarityCall):
             check_answer_size(expected_bytes(call, call.rows, signature, text), max_answer_bytes)
-        inputs, tokens = text.encode(call.texts, call.truncate)
+        if isinstance(call, EmbedCall) and call.dimensions:
+            shape = next(spec.shape for spec in signature.outputs if spec.name == text.output)
+            check_dimensions(call.dimensions, shape[1] if shape and len(shape) == 2 else None)
+        inputs, tokens = self._encode_for(call, text)(call.texts, call.truncate)
         work = Work(signature, inputs)
         may_mix = work.rows == call.rows > 1 and not (signature.rowwise or signature.stateful)
-        finish = partial(self._finish_text, call, text, tokens)
+        finish = partial(text_answer, call, text, tokens, self._version)
         return Plan(self.runner, work, finish, text.output if may_mix else None)
 
-    def _finish_text(
-        self, call: TextCall, text: TextInterface, tokens: int, outputs: Tensors
-    ) -> object:
-        rows = np.atleast_2d(outputs[text.output]).astype(np.float32, copy=False)
-        if len(rows) != call.rows:
-            raise InferenceFailed(f"The model gave {len(rows)} rows for {call.rows} texts.")
-        rows = rows.reshape(call.rows, -1)
-        if not (finite := np.isfinite(rows).all(axis=1)).all():
-            raise InferenceFailed(f"The model gave NaN or infinity for text {finite.argmin()}.")
-        if isinstance(call, ClassifyCall):
-            return _best_labels(rows, text.labels, call.top_k)
-        return Embeddings(PackedTensor.pack(rows), tokens, self._version)
+    def _interface_for(self, call: TextCall) -> TextInterface:
+        task = _TASKS.get(type(call), "embed")
+        if (text := self._texts.get(task)) is None:
+            needs = " That takes a cross-encoder with one output." if task == "rerank" else ""
+            raise InvalidRequest(f"Model {self._name!r} does not {task} text.{needs} {self.uses}")
+        if not isinstance(call, SimilarityCall):
+            return text
+        if text.why_no_similarity:
+            raise InvalidRequest(
+                f"Model {self._name!r} gives no similarities. {text.why_no_similarity}"
+            )
+        return text.for_similarity or text
 
-
-def _best_labels(scores: Tensor, labels: tuple[str, ...], top_k: int) -> Classifications:
-    best = np.argsort(-scores, axis=1, kind="stable")[:, :top_k]
-    return Classifications(
-        {index: labels[index] for index in np.unique(best).tolist()},
-        PackedTensor.pack(best.astype(np.int32)),
-        PackedTensor.pack(np.take_along_axis(scores, best, axis=1)),
-    )
+    def _encode_for(self, call: TextCall, text: TextInterface) -> Encode:
+        if isinstance(call, RerankCall) and text.pair_with:
+            return text.pair_with(call.query, call.max_tokens_per_doc)
+        if not isinstance(call, EmbedCall) or call.prompt_name is None:
+            return text.encode
+        if call.prompt_name not in text.prompts:
+            raise InvalidRequest(
+                f"prompt_name: model {self._name!r} has no prompt {excerpt(call.prompt_name)}. "
+                f"Its prompts are: {', '.join(text.prompts) or 'none'}."
+            )
+        return text.prompts[call.prompt_name]

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from modelyard.core.calls import Call, TextCall
+from modelyard.core.calls import Call, RerankCall, TextCall
 from modelyard.core.errors import DeadlineExceeded
 from modelyard.core.tensors import Tensor
 
@@ -21,7 +21,8 @@ _HOPELESS_DEADLINES = 1.5
 def row_costs(call: Call, rows: int) -> Tensor:
     """In units that only compare the rows of one signature."""
     if isinstance(call, TextCall) and call.rows == rows:
-        return np.fromiter(map(len, call.texts), np.float64, rows).clip(*_TEXT_COSTS)
+        query = len(call.query) if isinstance(call, RerankCall) else 0
+        return (np.fromiter(map(len, call.texts), np.float64, rows) + query).clip(*_TEXT_COSTS)
     return np.full(rows, max(call.size / rows, 1))
 
 

@@ -3,7 +3,13 @@
 from contextlib import closing
 from pathlib import Path
 
-from modelyard.core.contracts import LoadOptions, Progress, TensorRuntime, ignore_progress
+from modelyard.core.contracts import (
+    LoadOptions,
+    Progress,
+    TensorRuntime,
+    ignore_progress,
+    text_interfaces,
+)
 from modelyard.inspection.detection import detect_type
 from modelyard.inspection.findings import Findings
 from modelyard.inspection.trial_inputs import find_trial
@@ -30,7 +36,9 @@ def examine(source: str, progress: Progress = ignore_progress) -> Findings:
         findings.tasks = ["complete", "score"]
         _add_details(path, findings)
         return findings
-    options = LoadOptions(max_batch_size=1, precision="float32", progress=progress)
+    options = LoadOptions(
+        max_batch_size=1, precision="float32", progress=progress, warn=findings.warnings.append
+    )
     with closing(entry.load(path, options)) as runtime:
         _add_details(runtime, findings)
         _examine_tensors(runtime, findings)
@@ -52,10 +60,12 @@ def _examine_tensors(runtime: TensorRuntime, findings: Findings) -> None:
     findings.signatures = list(runtime.signatures.values())
     if getattr(runtime, "language", None) is not None:
         findings.tasks = ["complete", "score"]
-    if text := runtime.text:
-        findings.tasks.append(text.task)
+    for task, text in text_interfaces(runtime.text).items():
+        findings.tasks.append(task)
         if text.labels:
             findings.details["labels"] = len(text.labels)
+        if text.prompts:
+            findings.details["prompts"] = ", ".join(text.prompts)
     if not findings.tasks:
         findings.trial = find_trial(runtime)
     findings.tasks.append("predict")

@@ -6,7 +6,7 @@ from typing import Literal
 from modelyard.core.signatures import Signature
 from modelyard.core.tensors import Tensors
 
-Task = Literal["complete", "score", "embed", "classify", "predict"]
+Task = Literal["complete", "score", "embed", "classify", "rerank", "tag", "predict"]
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,11 @@ def example_request(name: str, findings: Findings) -> Request | None:
             return Request("/v1/embeddings", {"model": name, "input": "Hello, world."})
         case "classify":
             return Request("/v1/classify", {"model": name, "input": "Hello, world."})
+        case "rerank":
+            texts = {"query": "Is it cold?", "documents": ["I like tea.", "It is freezing."]}
+            return Request("/v1/rerank", {"model": name, **texts})
+        case "tag":
+            return Request("/v1/tag", {"model": name, "input": "Ada Lovelace lived in London."})
     if (trial := findings.trial) is None:
         return None
     named = {"signature_name": trial.signature} if trial.signature else {}

@@ -21,7 +21,7 @@ class Block(NamedTuple):
 class Weights(NamedTuple):
     tokens: Embedding
     positions: Embedding
-    """With token type 0 added in."""
+    """With token type 0 added in. Then, if the model has a type 1, all again with that."""
     norm: Norm
     blocks: list[Block]
 

@@ -1,9 +1,12 @@
 """Keeping one record's fault to that record."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from modelyard.core.errors import InferenceFailed, InvalidRequest, TooLarge
+from modelyard.batching.runner import BatchRunner, Work
+from modelyard.core.errors import InferenceFailed, InvalidRequest, ModelyardError, TooLarge
+from modelyard.core.tensors import Tensors
+from modelyard.hosting.tensor_model import Plan
 from modelyard.offline.records import Answer
 
 RECORD_FAULTS = (InvalidRequest, InferenceFailed, TooLarge)
@@ -12,6 +15,21 @@ RECORD_FAULTS = (InvalidRequest, InferenceFailed, TooLarge)
 Input = TypeVar("Input")
 Advance = Callable[[int], None]
 """Told how many more records are done."""
+
+
+def run_works(runner: BatchRunner, works: Sequence[Work]) -> list[Tensors]:
+    """Raises the first failure, for `run_isolating` to find its record."""
+    outputs = []
+    for outcome in runner.run(works):
+        if isinstance(outcome, ModelyardError):
+            raise outcome
+        outputs.append(outcome)
+    return outputs
+
+
+def run_plans(plans: Sequence[Plan]) -> list[Any]:
+    outputs = run_works(plans[0].runner, [plan.work for plan in plans])
+    return [plan.finish(own) for plan, own in zip(plans, outputs, strict=True)]
 
 
 def run_isolating(

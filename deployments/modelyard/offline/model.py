@@ -14,7 +14,7 @@ from modelyard.core.contracts import Progress
 from modelyard.core.errors import ConfigError, NotFound, excerpt
 from modelyard.core.versions import ONLY_VERSION, unknown_version
 from modelyard.offline.folder import is_job_file
-from modelyard.offline.settings import Settings
+from modelyard.offline.settings import EMBEDDING_OPTIONS, Settings
 from modelyard.runtimes.architectures import require_type
 from modelyard.runtimes.registry import call_hook
 from modelyard.sources.fetch import fetch
@@ -84,7 +84,9 @@ def _read_config(path: Path | None) -> ClusterConfig:
 
 def check_options_apply(name: str, config: ModelConfig, settings: Settings, language: bool) -> None:
     """An option is never passed over in silence."""
-    if settings.mode == ("embed" if language else "score"):
+    # Of tensor models only a cross-encoder scores, and it is a Hugging Face checkpoint.
+    cannot = "embed" if language else None if config.runtime.model_types else "score"
+    if settings.mode == cannot:
         raise ConfigError(f"Model {name!r}, of type {config.type}, cannot {settings.mode}.")
     stray = [] if language and settings.generates else settings.changed_decoding_options()
     takes_tensors = not language and settings.mode == "predict"
@@ -94,6 +96,8 @@ def check_options_apply(name: str, config: ModelConfig, settings: Settings, lang
         stray.append("a second inputs_key")
     if settings.truncate and language:
         stray.append("truncate")
+    if settings.mode != "embed":
+        stray += [option for option in EMBEDDING_OPTIONS if getattr(settings, option) is not None]
     if stray:
         raise ConfigError(
             f"Mode {settings.mode} of model {name!r} has no use for: {', '.join(stray)}."

@@ -20,6 +20,7 @@ from modelyard.core.errors import ConfigError
 
 Mode = Literal["predict", "predict_with_aux", "score", "embed"]
 
+EMBEDDING_OPTIONS = ("dimensions", "prompt_name")
 # These say how a job is run, not what it writes, so they may change between its runs.
 _OPERATIONAL = {"merge", "strict", "workers", "address"}
 
@@ -32,6 +33,8 @@ class Settings(DecodingOptions):
     version: NonNegativeInt | None = None
     signature: str | None = None
     truncate: bool = False
+    dimensions: PositiveInt | None = None
+    prompt_name: str | None = None
 
     inputs_key: list[str] = Field(default=["inputs"], min_length=1)
     targets_key: str = "targets"
@@ -105,4 +108,6 @@ class Settings(DecodingOptions):
     def affecting_output(self) -> dict[str, Any]:
         """Without `version`: the one that was chosen counts, whether or not it was named."""
         unused = {"n", "echo", "logprobs"}
+        # Jobs of the first release recorded neither, and must still resume.
+        unused |= {name for name in EMBEDDING_OPTIONS if getattr(self, name) is None}
         return self.model_dump(mode="json", exclude={*_OPERATIONAL, *unused, "version"})

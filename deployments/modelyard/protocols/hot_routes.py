@@ -15,7 +15,9 @@ from modelyard.protocols.key_gate import key_refusal
 from modelyard.protocols.wire.keys import ApiKeys
 
 # None of these streams its answer.
-_HOT_PATHS = re.compile(r"/v1/(embeddings|classify|similarity|score|models/.+)|/v2/models/.+/infer")
+_HOT_PATHS = re.compile(
+    r"/v1/(embeddings|classify|similarity|rerank|tag|score|models/.+)|/v2/(rerank|models/.+/infer)"
+)
 _REMEMBERED_PATHS = 1024
 
 

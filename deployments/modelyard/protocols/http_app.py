@@ -10,7 +10,7 @@ from modelyard.console.routes import console_routes
 from modelyard.core.errors import excerpt
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.key_gate import HEALTH_PROBES, KeyGate, route_path
-from modelyard.protocols.native import operations
+from modelyard.protocols.native import operations, rerank
 from modelyard.protocols.native import routes as native
 from modelyard.protocols.open_inference import routes as open_inference
 from modelyard.protocols.open_inference.service import model_is_ready
@@ -28,6 +28,7 @@ def build_http_app(gateway: Gateway, keys: ApiKeys) -> Starlette:
     routes = [
         *openai.ROUTES,
         *native.ROUTES,
+        *rerank.ROUTES,
         *operations.ROUTES,
         endpoint("POST", "/v1/models/{rest:path}", tf_serving.post_model),
         endpoint("GET", "/v1/models/{rest:path}", get_model),

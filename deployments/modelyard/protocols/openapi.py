@@ -7,7 +7,13 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from modelyard.config.schema import ClusterConfig
-from modelyard.protocols.native.routes import ClassifyRequest, ScoreRequest, SimilarityRequest
+from modelyard.protocols.native.rerank import RerankRequest
+from modelyard.protocols.native.routes import (
+    ClassifyRequest,
+    ScoreRequest,
+    SimilarityRequest,
+    TagRequest,
+)
 from modelyard.protocols.open_inference.generate import GenerateRequest
 from modelyard.protocols.open_inference.infer_http import InferRequest
 from modelyard.protocols.open_inference.service import SERVER_METADATA
@@ -48,6 +54,9 @@ _FAMILIES = {
     "Native": [
         _Operation("/v1/similarity", "Compare a query with candidates", SimilarityRequest),
         _Operation("/v1/classify", "Classify texts", ClassifyRequest),
+        _Operation("/v1/rerank", "Rank documents for a query", RerankRequest),
+        _Operation("/v2/rerank", "The same, for Cohere's v2 clients", RerankRequest),
+        _Operation("/v1/tag", "Find the entities in texts", TagRequest),
         _Operation("/v1/score", "Score targets given inputs", ScoreRequest),
         _Operation("/v1/pipelines", "List the pipelines"),
     ],

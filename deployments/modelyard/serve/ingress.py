@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 from modelyard.config.decoding import DecodingOptions
 from modelyard.config.mistakes import parse_request
 from modelyard.config.schema import ClusterConfig
-from modelyard.core.calls import LabelScore, VersionChoice
+from modelyard.core.calls import Entity, LabelScore, Ranked, VersionChoice
 from modelyard.core.generation import Piece
 from modelyard.core.status import ModelStatus
 from modelyard.core.tensors import Tensor, Tensors
@@ -62,8 +62,16 @@ class Ingress(GrpcIngress):
         logger.info("The cluster is stopping. Open requests have %g s.", seconds)
         await self._gateway.stop(seconds)
 
-    async def embed(self, model: str, texts: Sequence[str], truncate: bool = False) -> Tensor:
-        return (await self._gateway.embed(model, texts, truncate)).vectors.unpack().copy()
+    async def embed(
+        self,
+        model: str,
+        texts: Sequence[str],
+        truncate: bool = False,
+        dimensions: int | None = None,
+        prompt_name: str | None = None,
+    ) -> Tensor:
+        answer = await self._gateway.embed(model, texts, truncate, dimensions, prompt_name)
+        return answer.vectors.unpack().copy()
 
     async def similarity(
         self, model: str, query: str, candidates: Sequence[str], truncate: bool = False
@@ -74,6 +82,21 @@ class Ingress(GrpcIngress):
         self, model: str, texts: Sequence[str], top_k: int = 5, truncate: bool = False
     ) -> list[list[LabelScore]]:
         return await self._gateway.classify(model, texts, top_k, truncate)
+
+    async def rerank(
+        self,
+        model: str,
+        query: str,
+        documents: Sequence[str],
+        top_n: int | None = None,
+        truncate: bool = False,
+    ) -> list[Ranked]:
+        return (await self._gateway.rerank(model, query, documents, top_n, truncate))[0]
+
+    async def tag(
+        self, model: str, texts: Sequence[str], truncate: bool = False
+    ) -> list[list[Entity]]:
+        return await self._gateway.tag(model, texts, truncate)
 
     async def predict(
         self,

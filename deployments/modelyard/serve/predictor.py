@@ -7,12 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from typing import Any, TypeVar
 
-import numpy as np
-
 from modelyard.batching.rows import RowLayout, RowsDoNotLineUp
 from modelyard.batching.runner import Outcome, Work
 from modelyard.config.schema import Limits
-from modelyard.core.calls import Call, Embeddings, TextCall
+from modelyard.core.calls import Call, Embeddings, PairScores, RerankCall, TextCall
 from modelyard.core.errors import ModelUnavailable, ModelyardError
 from modelyard.core.tensors import Tensors
 from modelyard.hosting.batch_queue import BatchQueue
@@ -63,13 +61,15 @@ class Predictor:
             plan = await asyncio.to_thread(model.tensor.plan, call, limits.max_answer_bytes)
             outputs = await self._run_rows(model, call, plan, limits)
             answer = await asyncio.to_thread(plan.finish, outputs)
-        if isinstance(answer, Embeddings):
+        if isinstance(answer, Embeddings | PairScores):
             metrics.TOKENS.labels(*model.metric_labels, "prompt").inc(answer.tokens)
         return answer
 
     def _is_small(self, call: Call) -> bool:
         most = INLINE_CHARACTERS if isinstance(call, TextCall) else INLINE_BYTES
-        return call.size < most and call.rows <= self._batch_size
+        # A cross-encoder reads the query again with each document.
+        size = call.size + (len(call.query) * call.rows if isinstance(call, RerankCall) else 0)
+        return size < most and call.rows <= self._batch_size
 
     async def _run_rows(
         self, model: LoadedModel, call: Call, plan: Plan, limits: Limits
@@ -80,14 +80,12 @@ class Predictor:
         if may_cut and (layout := await self._on_model(model, find_layout, work)):
             with suppress(RowsDoNotLineUp):
                 return await self._run_in_turns(model, call, work, layout, limits)
-        if not plan.text_output:
-            return (await self._run(model, work))[0]
-        rows, forecast = [], Forecast(limits.deadline_seconds)
-        for row in range(work.rows):
-            outputs, _ = await self._run(model, work.cut(row, row + 1))
-            rows.append(np.atleast_2d(outputs[plan.text_output]))
-            forecast.check(work.rows - len(rows))
-        return {plan.text_output: np.concatenate(rows)}
+        parts: list[Tensors] = []
+        forecast = Forecast(limits.deadline_seconds)
+        for part in plan.parts():
+            parts.append((await self._run(model, part))[0])
+            forecast.check(work.rows - len(parts))
+        return plan.join(parts)
 
     async def _run_in_turns(
         self, model: LoadedModel, call: Call, work: Work, layout: RowLayout, limits: Limits

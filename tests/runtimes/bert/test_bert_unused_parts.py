@@ -80,13 +80,16 @@ def test_other_unused_weights_are_reported(tmp_path, load):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"top": {"prompts": {"query": "q: ", "document": ""}}}, "{'query': 'q: '}"),
+        (
+            {"top": {"prompts": {"query": "q: "}}, "pooling": {"include_prompt": False}},
+            "prompts cannot be used",
+        ),
         ({"top": {"similarity_fn_name": "dot"}}, "similarity_fn_name is 'dot'"),
         ({"settings": {"tokenizer_args": {"strip_accents": False}}}, "sets tokenizer_args"),
     ],
 )
 def test_a_setting_that_is_not_followed_is_reported(tmp_path, load, options, message):
-    assert message in load(write_tiny_bert(tmp_path, pooling={}, **options))[1]
+    assert message in load(write_tiny_bert(tmp_path, **{"pooling": {}, **options}))[1]
 
 
 def tokens(folder, text, truncate=True):

@@ -31,15 +31,17 @@ class Int8Encoder:
         self._scratch_lock = threading.Lock()
 
     def embed(self, batch: Batch, pooling: tuple[str, ...]) -> Tensor:
+        return np.stack([pool(states, pooling) for states in self._each_text(batch)])
+
+    def states(self, batch: Batch) -> list[Tensor]:
+        return list(self._each_text(batch))
+
+    def _each_text(self, batch: Batch) -> Iterator[Tensor]:
         numba.set_num_threads(self._threads)  # Numba keeps a number for each calling thread.
-        vectors = []
         for texts in text_groups(batch):
             with self._scratch_lock:
                 states = self._forward(Int8Ops(texts, (), self._scratch), self._weights, texts)
-            vectors += [
-                pool(one, pooling) for one in np.split(states, np.cumsum(texts.lengths[:-1]))
-            ]
-        return np.stack(vectors)
+            yield from np.split(states, np.cumsum(texts.lengths[:-1]))
 
 
 def text_groups(batch: Batch) -> Iterator[Batch]:

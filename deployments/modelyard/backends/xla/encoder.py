@@ -39,40 +39,49 @@ class XlaEncoder:
         )
 
     def embed(self, batch: Batch, pooling: tuple[str, ...]) -> Tensor:
-        vectors: list[Any] = [None] * batch.rows
-        for first, texts in _rounds(batch):
-            blocks = list(self._packer.pack(texts.lengths.tolist()))
-            # JAX returns at once, so each block is read while the later ones run.
-            results = [self._run(block, texts, [], pooling) for block in blocks]
-            for block, result in zip(blocks, map(np.asarray, results), strict=True):
-                for text, start, length in block.spans:
-                    vectors[first + text] = (
-                        pool(result[start : start + length], pooling)
-                        if self._style.for_cpu
-                        else result[text]
-                    )
-        return np.stack(vectors)
+        return np.stack(self._each_text(batch, pooling))
+
+    def states(self, batch: Batch) -> list[Tensor]:
+        return self._each_text(batch, ())
 
     def store(self, batch: Batch, caches: list[Any]) -> None:
         for _, texts in _rounds(batch):
+            entries = texts.entries()
             for block in self._packer.pack(texts.lengths.tolist()):
-                self._run(block, texts, caches)
+                self._run(block, _packed(block, texts, entries), caches)
 
     def compile(self, caches: list[Any], pooling: tuple[str, ...] = ()) -> None:
-        one = Batch.of_texts([[0]], pages=[(0,)])
+        """With neither argument, what `states` runs."""
+        one = Batch.of_texts([[0]])
         for rows, width in self._packer.shapes:
-            jax.block_until_ready(self._run(Block(rows, width, []), one, caches, pooling, depth=1))
+            block = Block(rows, width, [])
+            jax.block_until_ready(self._run(block, _packed(block, one), caches, pooling, depth=1))
+
+    def _each_text(self, batch: Batch, pooling: tuple[str, ...]) -> list[Tensor]:
+        """Its vector, or with no `pooling` its tokens' states."""
+        found: list[Any] = [None] * batch.rows
+        for first, texts in _rounds(batch):
+            blocks = list(self._packer.pack(texts.lengths.tolist()))
+            # JAX returns at once, so each block is read while the later ones run.
+            results = [self._run(block, _packed(block, texts), [], pooling) for block in blocks]
+            for block, result in zip(blocks, map(np.asarray, results), strict=True):
+                for text, start, length in block.spans:
+                    if pooling and not self._style.for_cpu:
+                        found[first + text] = result[text]
+                    else:
+                        states = result[start : start + length]
+                        found[first + text] = pool(states, pooling) if pooling else states
+        return found
 
     def _run(
         self,
         block: Block,
-        texts: Batch,
+        padded: Padded,
         caches: list[Any],
         pooling: tuple[str, ...] = (),
         depth: int | None = None,
     ) -> Any:
-        """On a CPU, each token's vector. Otherwise each text's, pooled on the device."""
-        padded = _packed(block, texts, stores=bool(caches))
+        """Each token's vector. An accelerator that is given a `pooling` returns each text's."""
         if self._style.for_cpu:
             ops = LayerOps(self._style, self._everywhere, padded, caches, depth)
             return self._forward(cast(Ops, ops), self.weights, padded)
@@ -89,14 +98,14 @@ def _rounds(batch: Batch) -> Iterator[tuple[int, Batch]]:
         yield first, batch.cut(first, first + _TEXTS_PER_ROUND)
 
 
-def _packed(block: Block, texts: Batch, stores: bool) -> Padded:
+def _packed(block: Block, texts: Batch, own_entries: Tensor | None = None) -> Padded:
     tokens, positions, owners, entries = np.zeros((4, block.rows * block.width), np.int32)
     entries[:] = NOWHERE
-    starts, own_entries = np.cumsum(texts.lengths) - texts.lengths, stores and texts.entries()
+    starts = np.cumsum(texts.lengths) - texts.lengths
     for text, start, length in block.spans:
         to, of = slice(start, start + length), slice(starts[text], starts[text] + length)
         tokens[to], positions[to], owners[to] = texts.tokens[of], texts.positions[of], text + 1
-        if own_entries is not False:
+        if own_entries is not None:
             entries[to] = own_entries[of]
     return Padded(tokens, positions, entries, owners=owners.reshape(block.rows, block.width))
 
@@ -112,6 +121,8 @@ def _encode_whole(
 ) -> Any:
     ops = TracedOps(style, batch, caches)
     states, texts = forward(ops, weights, batch), batch.owners.ravel() - 1
+    if not pooling:
+        return None if caches else states, ops.caches
     is_own = jnp.arange(_TEXTS_PER_ROUND)[:, None] == texts
     pooled = [
         jax.ops.segment_max(states, texts, _TEXTS_PER_ROUND)
@@ -119,4 +130,4 @@ def _encode_whole(
         else jnp.dot(is_own * share, states, precision=EXACT)
         for mode, share in zip(pooling, shares, strict=True)
     ]
-    return jnp.concatenate(pooled, axis=1) if pooled else None, ops.caches
+    return jnp.concatenate(pooled, axis=1), ops.caches

@@ -82,6 +82,14 @@ def position_ids(config: EncoderConfig, tokens: Tensor) -> Tensor:
     return positions
 
 
+def pair_position_ids(config: EncoderConfig, tokens: Tensor, first_length: int) -> Tensor:
+    """Tokens after `first_length` have type 1, whose positions follow all of type 0's."""
+    positions = position_ids(config, tokens)
+    if config.token_types > 1:
+        positions[first_length:] += config.positions
+    return positions
+
+
 def _require(key: str, value: object, supported: tuple[object, ...]) -> None:
     if value not in supported:
         raise LoadError(

@@ -1,55 +1,96 @@
-"""What a checkpoint holds beyond its encoder, and what that means for its vectors."""
+"""A checkpoint's task head: its layers, its labels, and how its logits become scores."""
 
-from pathlib import Path
+import re
+from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
+
+from modelyard.checkpoints.bert.config import EncoderConfig
 from modelyard.checkpoints.bert.modules import Modules
 from modelyard.checkpoints.bert.settings import read_json
 from modelyard.checkpoints.safetensors_files import Checkpoint
-from modelyard.checkpoints.unused import (
-    Warn,
-    listed,
-    report_adapter,
-    report_weights,
-    without,
+from modelyard.checkpoints.unused import Warn
+from modelyard.core.errors import excerpt
+from modelyard.models.operations import Linear
+
+# Only transformers' own classes: another may use the same tensors in another way.
+_ARCHITECTURE = re.compile(
+    r"(?:Bert|DistilBert|MPNet|Roberta|XLMRoberta)For(Sequence|Token)Classification"
 )
+# Each layer's name and activation.
+_TOKEN_LAYERS = {"classifier": ""}
+_ROBERTA_LAYERS = {"classifier.dense": "tanh", "classifier.out_proj": ""}
+_SEQUENCE_LAYERS = {
+    "bert": {"pooler.dense": "tanh", "classifier": ""},
+    "distilbert": {"pre_classifier": "relu", "classifier": ""},
+    "mpnet": _ROBERTA_LAYERS,
+    "roberta": _ROBERTA_LAYERS,
+}
+_PAIR_ACTIVATION = re.compile(r"torch\.nn\.(?:.*\.)?(Identity|ReLU|Sigmoid|Tanh)")
 
-# Two constant buffers, and a layer that only a head reads.
-_UNNEEDED = ("embeddings.position_ids", "embeddings.token_type_ids", "pooler.dense.*")
-_ENCODER = ("embeddings.*", "encoder.*", "transformer.*")
-# A head that judges each token says nothing of how alike two texts are.
-_TOKEN_HEADS = ("cls.*", "lm_head.*", "vocab_*", "qa_outputs.*")
+
+@dataclass(frozen=True)
+class TaskHead:
+    layers: tuple[Linear, ...]
+    labels: tuple[str, ...]
+    per_token: bool
+    activation: str
+    """As transformers' pipelines choose it."""
+    pair_activation: str | None
+    """As sentence-transformers' `CrossEncoder` does. None if the head does not score pairs."""
 
 
-def review_unused(checkpoint: Checkpoint, modules: Modules, warn: Warn) -> str | None:
-    """Warn of all that was not read. Returns why there are no similarities, if there are none."""
-    unused = without(checkpoint.unread(), _UNNEEDED)
-    outside = without(unused, _ENCODER)
-    # A lone scalar, such as a training loss's temperature, is no head.
-    head = outside if any(name.endswith((".weight", ".bias")) for name in outside) else []
-    report_weights([name for name in unused if name not in head], warn)
-    report_adapter(modules.transformer, warn)
-
-    is_refused = modules.scores_pairs or (
-        # With modules.json, its authors meant it to be pooled.
-        not modules.is_declared and _judges_texts(head, modules.transformer)
-    )
-    if head or is_refused:
-        weights = f" ({listed(head)})" if head else ""
-        warn(
-            f"The checkpoint's task head{weights} is not served. Embeddings do not answer that "
-            f"task{', and similarities are refused' if is_refused else ''}."
-        )
-    if not is_refused:
+def read_head(
+    checkpoint: Checkpoint, config: EncoderConfig, modules: Modules, warn: Warn
+) -> TaskHead | None:
+    """None unless it can be served. Its tensors are then left unread, and so get reported."""
+    saved = read_json(modules.transformer / "config.json")
+    found = _ARCHITECTURE.fullmatch(str((saved.get("architectures") or [""])[0]))
+    # A cross-encoder that pools is scored by its own modules.
+    if not found or (modules.scores_pairs and modules.is_declared):
         return None
-    return (
-        "Its checkpoint scores texts with a task head, as a cross-encoder or a classifier does, "
-        "and that head is not served. Cosines of its vectors would rank differently. "
-        "Use a sentence encoder, such as sentence-transformers/all-MiniLM-L6-v2."
+    per_token = found[1] == "Token"
+    activations = _TOKEN_LAYERS if per_token else _SEQUENCE_LAYERS[config.family]
+    *inner, last = activations
+    count = checkpoint[f"{last}.bias"].size if f"{last}.bias" in checkpoint else 0
+    shapes: dict[str, tuple[int, ...]] = {}
+    for name, outputs in {**dict.fromkeys(inner, config.hidden), last: count}.items():
+        shapes |= {f"{name}.weight": (outputs, config.hidden), f"{name}.bias": (outputs,)}
+    for name, shape in shapes.items():
+        if name not in checkpoint or checkpoint[name].shape != shape:
+            warn(f"The checkpoint is a {found[0]}, but its {name} is missing or has another shape.")
+            return None
+    named = saved.get("id2label") or {str(n): f"LABEL_{n}" for n in range(count)}
+    if set(named) != set(map(str, range(count))):
+        warn(f"The head has {count} outputs, and id2label in config.json does not name just those.")
+        return None
+
+    read = {name: checkpoint.require(name, s).astype(np.float32) for name, s in shapes.items()}
+    return TaskHead(
+        tuple(Linear(read[f"{n}.weight"], read[f"{n}.bias"], a) for n, a in activations.items()),
+        tuple(str(named[str(number)]) for number in range(count)),
+        per_token,
+        "softmax" if per_token else _activation(saved.get("problem_type"), count),
+        _pair_activation(saved, modules, warn) if count == 1 and not per_token else None,
     )
 
 
-def _judges_texts(head: list[str], folder: Path) -> bool:
-    """A tagger's head has the names of a classifier's, so config.json tells them apart."""
-    architectures = read_json(folder / "config.json").get("architectures") or ()
-    is_tagger = any(name.endswith("ForTokenClassification") for name in architectures)
-    return not is_tagger and any(name.endswith(".weight") for name in without(head, _TOKEN_HEADS))
+def _activation(problem_type: object, labels: int) -> str:
+    if problem_type == "regression":
+        return "identity"
+    return "sigmoid" if problem_type == "multi_label_classification" or labels == 1 else "softmax"
+
+
+def _pair_activation(saved: dict[str, Any], modules: Modules, warn: Warn) -> str | None:
+    """sentence-transformers has kept it in three places, and the newest counts."""
+    name = (
+        modules.pair_activation
+        or (saved.get("sentence_transformers") or {}).get("activation_fn")
+        or saved.get("sbert_ce_default_activation_function")
+        or "torch.nn.Sigmoid"
+    )
+    if known := _PAIR_ACTIVATION.fullmatch(str(name)):
+        return known[1].lower()
+    warn(f"The cross-encoder's activation {excerpt(name)} is not supported, so it does not rerank.")
+    return None

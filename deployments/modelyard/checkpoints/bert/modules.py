@@ -3,8 +3,8 @@
 They are a tiny part of the work, so they run in NumPy and add no compiled shapes.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,10 @@ class Modules:
     """Whether modules.json asks for this pooling."""
     scores_pairs: bool = False
     """Whether the chain is a cross-encoder's, which reads two texts as one."""
+    prompts: Mapping[str, str] = field(default_factory=dict)
+    """Those that a request may name, in place of `prompt`."""
+    pair_activation: str | None = None
+    """A cross-encoder's, as a PyTorch class."""
 
     def pool(self, tokens: Tensor) -> Tensor:
         return pool(tokens, self.pooling)
@@ -64,32 +68,32 @@ def read_modules(folder: Path, warn: Warn = log_warning) -> Modules:
     listed = read_json(folder / "modules.json", list)
     kinds = [entry["type"].rpartition(".")[2] for entry in listed]
     folders = [folder / entry["path"] for entry in listed]
-    _check_chain(kinds, [entry["type"] for entry in listed])
-
     settings = read_json(folder / "config_sentence_transformers.json", required=False)
+    prompts = {name: text or "" for name, text in (settings.get("prompts") or {}).items()}
     prompt_name = settings.get("default_prompt_name")
-    prompt = settings["prompts"][prompt_name] if prompt_name else ""
+    prompt = prompts[prompt_name] if prompt_name else ""
+    scores_pairs = settings.get("model_type") == "CrossEncoder"
+    _check_chain(kinds, [entry["type"] for entry in listed], scores_pairs)
+    if len(kinds) == 1:
+        activation = settings.get("activation_fn")
+        return Modules(folders[0], prompt=prompt, scores_pairs=True, pair_activation=activation)
+
     steps = [
         _read_dense(path, warn) if kind == "Dense" else _normalize
         for kind, path in zip(kinds[2:], folders[2:], strict=True)
     ]
     if size := settings.get("truncate_dim"):
         steps.append(lambda vectors: vectors[:, :size])
-    _report_settings(settings, prompt, kinds[-1] == "Normalize", warn)
-    pooling = _read_pooling(folders[1], prompt)
-    scores_pairs = settings.get("model_type") == "CrossEncoder"
-    return Modules(folders[0], pooling, tuple(steps), prompt, True, scores_pairs)
+    _report_measure(settings, kinds[-1] == "Normalize", warn)
+    config = read_json(folders[1] / "config.json")
+    pooling = _read_pooling(config, prompt)
+    if any(prompts.values()) and not config.get("include_prompt", True):
+        warn(f"The model's prompts cannot be used: its pooling leaves them out. {_UNSUPPORTED}")
+        prompts = {name: text for name, text in prompts.items() if not text}
+    return Modules(folders[0], pooling, tuple(steps), prompt, True, scores_pairs, prompts)
 
 
-def _report_settings(
-    settings: dict[str, Any], prompt: str, is_normalized: bool, warn: Warn
-) -> None:
-    prompts = (settings.get("prompts") or {}).items()
-    if others := {name: text for name, text in prompts if text and text != prompt}:
-        warn(
-            f"The model has prompts that are not added to texts: {excerpt(others, 200)}. "
-            "Put the one that fits before each text."
-        )
+def _report_measure(settings: dict[str, Any], is_normalized: bool, warn: Warn) -> None:
     # Between vectors of one length, every measure ranks as the cosine does.
     if (
         measure := settings.get("similarity_fn_name") or "cosine"
@@ -100,10 +104,11 @@ def _report_settings(
         )
 
 
-def _check_chain(kinds: Sequence[str], types: Sequence[str]) -> None:
+def _check_chain(kinds: Sequence[str], types: Sequence[str], scores_pairs: bool) -> None:
     is_stock = all(name.startswith("sentence_transformers.") for name in types)
     is_known = kinds[:2] == ["Transformer", "Pooling"] and set(kinds[2:]) <= {"Dense", "Normalize"}
-    if not (is_stock and is_known):
+    has_own_head = scores_pairs and kinds == ["Transformer"]
+    if not (is_stock and (is_known or has_own_head)):
         raise LoadError(
             f"modules.json lists {excerpt(list(kinds if is_stock else types), 300)}; `type: bert` "
             "runs sentence-transformers' Transformer and Pooling, then any Dense and Normalize",
@@ -111,8 +116,7 @@ def _check_chain(kinds: Sequence[str], types: Sequence[str]) -> None:
         )
 
 
-def _read_pooling(folder: Path, prompt: str) -> tuple[str, ...]:
-    config = read_json(folder / "config.json")
+def _read_pooling(config: dict[str, Any], prompt: str) -> tuple[str, ...]:
     flagged = [mode for flag, mode in _POOLING_FLAGS.items() if config.get(flag)]
     named = config.get("pooling_mode") or flagged or "mean"
     modes = (named,) if isinstance(named, str) else tuple(named)

@@ -1,10 +1,11 @@
 """Texts to rows of token ids, as sentence-transformers would tokenise them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
-from tokenizers import normalizers
+from tokenizers import Encoding, normalizers
 
 from modelyard.checkpoints.bert.config import EncoderConfig
 from modelyard.checkpoints.bert.settings import read_json
@@ -12,6 +13,8 @@ from modelyard.checkpoints.bert.tokenizer_files import read_tokenizer
 from modelyard.checkpoints.unused import Warn, listed, log_warning
 from modelyard.core.errors import InvalidRequest, LoadError, excerpt
 from modelyard.core.tensors import Tensors
+
+Item = TypeVar("Item")
 
 _TEXTS_PER_CALL = 256
 # Tokenising takes far more memory than the text does, so a huge text is judged by its start.
@@ -40,7 +43,7 @@ class TextTokenizer:
         saved = read_json(folder / "tokenizer_config.json", required=False)
         limit = settings.get("max_seq_length") or saved.get("model_max_length")
         self.max_tokens = int(min(limit or config.max_tokens, config.max_tokens))
-        self._prompt = prompt
+        self.prompt, self.settings = prompt, saved
         self._tokenizer = tokenizer = read_tokenizer(folder, saved, config.vocabulary)
         if (size := tokenizer.get_vocab_size()) > config.vocabulary:
             raise LoadError(
@@ -59,15 +62,24 @@ class TextTokenizer:
         self._closing_tokens = is_special[::-1].index(0)
 
     def encode(
-        self, texts: Sequence[str], truncate: bool, *, whole_request: bool = True
+        self,
+        texts: Sequence[str],
+        truncate: bool,
+        *,
+        whole_request: bool = True,
+        prompt: str | None = None,
     ) -> tuple[Tensors, int]:
-        """A batch may be part of a request, so an error then quotes its text, with no index."""
+        """A batch may be part of a request, so an error then quotes its text, with no index.
+
+        A `prompt` takes the place of the model's own.
+        """
+        prompt = self.prompt if prompt is None else prompt
         ids = np.zeros((len(texts), self.max_tokens), np.int32)
         lengths = np.zeros(len(texts), np.int32)
         for first in range(0, len(texts), _TEXTS_PER_CALL):
             indices = range(first, min(first + _TEXTS_PER_CALL, len(texts)))
             parts = [self._part_to_read(texts[index], index) for index in indices]
-            encodings = self._tokenizer.encode_batch_fast([self._prompt + part for part in parts])
+            encodings = self._tokenizer.encode_batch_fast([prompt + part for part in parts])
             for index, part, encoding in zip(indices, parts, encodings, strict=True):
                 tokens = encoding.ids
                 if not truncate and (
@@ -80,7 +92,33 @@ class TextTokenizer:
                 lengths[index] = len(tokens)
         return {"input_ids": ids, "lengths": lengths}, int(lengths.sum())
 
-    def _truncated(self, tokens: list[int]) -> list[int]:
+    def bare_tokens(self, texts: Sequence[str]) -> Iterator[tuple[list[int], bool]]:
+        """Each text's tokens with no special ones, and whether all of the text was read."""
+        for first in range(0, len(texts), _TEXTS_PER_CALL):
+            some = texts[first : first + _TEXTS_PER_CALL]
+            parts = [self._part_to_read(text, index) for index, text in enumerate(some, first)]
+            encodings = self._tokenizer.encode_batch_fast(parts, add_special_tokens=False)
+            for text, part, encoding in zip(some, parts, encodings, strict=True):
+                yield encoding.ids, len(part) == len(text)
+
+    def keep(self, tokens: list[int], count: int) -> list[int]:
+        """At most `count`, from the end that truncating keeps."""
+        return tokens[max(len(tokens) - count, 0) :] if self._keeps_end else tokens[:count]
+
+    def sample_pair(self) -> Encoding:
+        return self._tokenizer.encode("a", "a")
+
+    def spans(self, text: str) -> list[tuple[int, int] | None]:
+        """Where in the text each token of its row is, with no prompt. None for an added one."""
+        part = self._part_to_read(text, 0)
+        skipped = len(text) - len(part) if self._keeps_end else 0
+        encoding = self._tokenizer.encode(part)
+        marked = zip(encoding.offsets, encoding.special_tokens_mask, strict=True)
+        return self._truncated(
+            [None if added else (start + skipped, end + skipped) for (start, end), added in marked]
+        )
+
+    def _truncated(self, tokens: list[Item]) -> list[Item]:
         """The special tokens at both ends stay."""
         if (surplus := len(tokens) - self.max_tokens) <= 0:
             return tokens

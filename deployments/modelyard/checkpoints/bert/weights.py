@@ -89,7 +89,7 @@ def read_model(checkpoint: Checkpoint, config: EncoderConfig) -> bert.Weights:
     positions = read("embeddings.position_embeddings.weight", config.positions, width)
     if config.token_types:
         types = read("embeddings.token_type_embeddings.weight", config.token_types, width)
-        positions = positions + types[0]
+        positions = np.concatenate([positions + added for added in types[:2]])
     return bert.Weights(
         Embedding(read("embeddings.word_embeddings.weight", config.vocabulary, width)),
         Embedding(positions),

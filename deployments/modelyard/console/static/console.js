@@ -7,8 +7,10 @@ import { Watch } from "./cluster/watch.js";
 import { classify } from "./playground/classify.js";
 import { complete } from "./playground/complete.js";
 import { pipelines } from "./playground/pipelines.js";
+import { rerank } from "./playground/rerank.js";
 import { similarity } from "./playground/similarity.js";
 import { showTabs } from "./playground/tabs.js";
+import { tag } from "./playground/tag.js";
 import { tensors } from "./playground/tensors.js";
 
 const byId = (id) => document.getElementById(id);
@@ -21,6 +23,8 @@ await watch.start();
 showTabs(byId("playground"), {
   Complete: () => complete(watch),
   Similarity: () => similarity(watch),
+  Rerank: () => rerank(watch),
+  Tag: () => tag(watch),
   Classify: () => classify(watch),
   Tensors: () => tensors(watch),
   Pipelines: pipelines,

@@ -1,4 +1,4 @@
-"""Similarity, classification, scoring and pipelines."""
+"""Similarity, classification, tagging, scoring and pipelines."""
 
 import math
 from contextlib import suppress
@@ -13,13 +13,17 @@ from modelyard.config.schema import Limits
 from modelyard.core.errors import InvalidRequest
 from modelyard.core.tensors import Tensor
 from modelyard.gateway.gateway import Gateway
-from modelyard.gateway.large_work import off_loop_if_large
 from modelyard.gateway.pipelines import run_pipeline
 from modelyard.protocols.wire.body import read_body, read_fields
 from modelyard.protocols.wire.endpoint import endpoint
 from modelyard.protocols.wire.json_tensors import tensor_from_json, with_json_tensors
-from modelyard.protocols.wire.json_text import dump_json, json_response, parse_json
-from modelyard.protocols.wire.large_answers import OBJECT_NUMBERS, PIECE_NUMBERS, dump_answer
+from modelyard.protocols.wire.json_text import json_response, parse_json
+from modelyard.protocols.wire.large_answers import (
+    OBJECT_NUMBERS,
+    PIECE_NUMBERS,
+    dump_answer,
+    dump_results,
+)
 from modelyard.protocols.wire.large_bodies import INLINE_BYTES, decode
 
 
@@ -34,6 +38,12 @@ class ClassifyRequest(RequestFields):
     model: str
     input: SkipValidation[str | list[str]]
     top_k: int = Field(5, ge=1)
+    truncate: bool = False
+
+
+class TagRequest(RequestFields):
+    model: str
+    input: SkipValidation[str | list[str]]
     truncate: bool = False
 
 
@@ -56,16 +66,15 @@ async def classify(gateway: Gateway, request: Request) -> Response:
     answer = await gateway.classifications(
         fields.model, fields.input, fields.top_k, fields.truncate
     )
+    rows = ([{"label": label, "score": score} for label, score in row] for row in answer.each_row())
+    return json_response(await dump_results(math.prod(answer.scores.shape), rows))
 
-    def respond() -> Response:
-        # A row at a time: as Python objects, the whole answer would take six times its bytes.
-        rows = (
-            dump_json([{"label": label, "score": score} for label, score in row])
-            for row in answer.each_row()
-        )
-        return json_response(b'{"results":[%b]}' % b",".join(rows))
 
-    return await off_loop_if_large(math.prod(answer.scores.shape), respond)
+async def tag(gateway: Gateway, request: Request) -> Response:
+    fields = await read_fields(request, gateway.limits, TagRequest)
+    found = await gateway.tag(fields.model, fields.input, fields.truncate)
+    rows = ([entity._asdict() for entity in row] for row in found)
+    return json_response(await dump_results(len(found) + sum(map(len, found)), rows))
 
 
 async def score(gateway: Gateway, request: Request) -> Response:
@@ -122,6 +131,7 @@ async def list_pipelines(gateway: Gateway, request: Request) -> Response:
 ROUTES = [
     endpoint("POST", "/v1/similarity", similarity),
     endpoint("POST", "/v1/classify", classify),
+    endpoint("POST", "/v1/tag", tag),
     endpoint("POST", "/v1/score", score),
     endpoint("POST", "/v1/pipelines/{name}", pipeline),
     endpoint("GET", "/v1/pipelines", list_pipelines),

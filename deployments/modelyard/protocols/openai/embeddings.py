@@ -22,17 +22,16 @@ class EmbeddingRequest(RequestFields):
     dimensions: int | None = None
     truncate: bool = False
     user: str | None = None
+    prompt_name: str | None = None
 
 
 async def create_embeddings(gateway: Gateway, request: Request) -> Response:
     fields = await read_fields(request, gateway.limits, EmbeddingRequest)
     _refuse_token_ids(fields.input)
-    answer = await gateway.embed(fields.model, fields.input, fields.truncate)
+    answer = await gateway.embed(
+        fields.model, fields.input, fields.truncate, fields.dimensions, fields.prompt_name
+    )
     vectors = answer.vectors.unpack()
-    if fields.dimensions not in (None, vectors.shape[1]):
-        raise InvalidRequest(
-            f"dimensions: this model gives only {vectors.shape[1]}, got {fields.dimensions}"
-        )
     as_base64 = fields.encoding_format == "base64"
 
     def content() -> dict[str, object]:

@@ -24,6 +24,14 @@ async def dump_answer(numbers: int, build: Callable[[], object]) -> bytes:
     return await asyncio.to_thread(lambda: b"".join(_pieces(build())))
 
 
+async def dump_results(objects: int, rows: Iterator[object]) -> bytes:
+    """`{"results": rows}`. Held as objects all at once, they would take six times their bytes."""
+    numbers = objects * OBJECT_NUMBERS
+    return await dump_answer(
+        numbers, lambda: {"results": rows if numbers > PIECE_NUMBERS else list(rows)}
+    )
+
+
 def numbers_in(tensors: Iterable[PackedTensor]) -> int:
     return sum(math.prod(t.shape) * (OBJECT_NUMBERS if t.dtype == STRING else 1) for t in tensors)
 
@@ -32,7 +40,7 @@ def _pieces(value: object) -> Iterator[bytes]:
     if isinstance(value, dict):
         members = ([dump_json(key), b":", *_pieces(item)] for key, item in value.items())
         yield from _enclosed(b"{", members, b"}")
-    elif isinstance(value, list) and len(value) > _LONG_LIST:
+    elif isinstance(value, Iterator) or (isinstance(value, list) and len(value) > _LONG_LIST):
         yield from _enclosed(b"[", ([dump_json(item)] for item in value), b"]")
     elif isinstance(value, np.ndarray) and value.size > PIECE_NUMBERS:
         rows = PIECE_NUMBERS * len(value) // value.size

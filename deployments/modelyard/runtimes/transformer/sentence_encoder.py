@@ -1,8 +1,9 @@
-"""Token ids to sentence vectors, on the backend that suits the device."""
+"""Token ids to sentence vectors or a head's logits, on the backend that suits the device."""
 
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -11,16 +12,18 @@ from modelyard.backends.sample_texts import HELD_OUT
 from modelyard.backends.xla.device import Placement
 from modelyard.backends.xla.encoder import XlaEncoder
 from modelyard.backends.xla.operations import Style, put_layers
-from modelyard.checkpoints.bert.config import EncoderConfig, position_ids
+from modelyard.checkpoints.bert.config import EncoderConfig, pair_position_ids
+from modelyard.checkpoints.bert.heads import TaskHead
 from modelyard.checkpoints.bert.modules import Modules
 from modelyard.checkpoints.bert.tokenizer import TextTokenizer
 from modelyard.core.contracts import LoadOptions
-from modelyard.core.tensors import Tensor
-from modelyard.models import bert
+from modelyard.core.tensors import Tensor, Tensors
+from modelyard.models import bert, heads
 
 logger = logging.getLogger(__name__)
 
 _MIN_COSINE = 0.999
+_FIRST_TOKEN = ("cls",)
 
 
 @dataclass(frozen=True)
@@ -33,10 +36,24 @@ class SentenceEncoder:
         """(texts, width) and (texts,) -> (texts, dimensions). The inputs are checked already."""
         pooling = self.modules.pooling
         pooled = np.zeros((0, len(pooling) * self.config.hidden), np.float32)
-        if texts := [row[:length] for row, length in zip(ids, lengths, strict=True)]:
-            batch = Batch.of_texts(texts, [position_ids(self.config, text) for text in texts])
-            pooled = self.backend.embed(batch, pooling)
+        if len(ids):
+            pooled = self.backend.embed(self._batch(ids, lengths, lengths), pooling)
         return self.modules.finish(pooled)
+
+    def logits(self, head: TaskHead, inputs: Tensors) -> Tensor:
+        """A row for each text, or if the head is for tokens, for each token of every text."""
+        ids, lengths = inputs["input_ids"], inputs["lengths"]
+        if not len(ids):
+            return np.zeros((0, len(head.labels)), np.float32)
+        batch = self._batch(ids, lengths, inputs.get("first_lengths", lengths))
+        if head.per_token:
+            return heads.logits(head.layers, np.concatenate(self.backend.states(batch)))
+        return heads.logits(head.layers, self.backend.embed(batch, _FIRST_TOKEN))
+
+    def _batch(self, ids: Tensor, lengths: Tensor, first_lengths: Tensor) -> Batch:
+        texts = [row[:length] for row, length in zip(ids, lengths, strict=True)]
+        positions = map(partial(pair_position_ids, self.config), texts, first_lengths)
+        return Batch.of_texts(texts, list(positions))
 
 
 def choose_backend(
@@ -45,6 +62,7 @@ def choose_backend(
     tokenizer: TextTokenizer,
     placement: Placement,
     options: LoadOptions,
+    head: TaskHead | None = None,
 ) -> SentenceEncoder:
     """The fastest that gives sample texts nearly the vectors of float32."""
 
@@ -77,4 +95,6 @@ def choose_backend(
             backend = exact
     encoder = on(backend)
     backend.compile([], encoder.modules.pooling)
+    if head:
+        backend.compile([], () if head.per_token else _FIRST_TOKEN)
     return encoder

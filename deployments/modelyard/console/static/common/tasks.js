@@ -5,6 +5,8 @@ const TYPES = {
   generate: ["gpt2", "llama", "t5", "tflite"],
   embed: ["bert", "tensorflow", "mxnet", "mxnet-jax"],
   classify: ["mxnet", "mxnet-jax", "bert", "tensorflow"],
+  rerank: ["bert"],
+  tag: ["bert"],
   predict: ["tensorflow", "tflite", "mxnet", "mxnet-jax", "bert"],
 };
 

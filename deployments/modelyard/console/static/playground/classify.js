@@ -2,7 +2,7 @@
 
 import { field, linesOf, numberInput, textArea } from "../common/fields.js";
 import { workbench } from "../common/workbench.js";
-import { bars } from "./bars.js";
+import { scoreBars } from "./bars.js";
 import { modelPicker } from "./model-picker.js";
 
 const EXAMPLE = ["My new card has not arrived yet", "Why was I charged extra abroad?"];
@@ -28,17 +28,4 @@ export function classify(watch) {
       output.append(...results.map((labels, index) => scoreBars(input[index], labels)));
     },
   });
-}
-
-function scoreBars(text, labels) {
-  // Scores are usually probabilities, but a model may give logits.
-  const scores = labels.map(({ score }) => score);
-  const [low, high] = [Math.min(0, ...scores), Math.max(1, ...scores)];
-  const entries = labels.map(({ label, score }) => ({
-    label,
-    reading: score.toFixed(3),
-    start: (Math.min(score, 0) - low) / (high - low),
-    length: Math.abs(score) / (high - low),
-  }));
-  return bars(text, entries);
 }

@@ -8,6 +8,8 @@ const TASKS = [
   [/completions|generate|score/, "generate"],
   [/embeddings|similarity/, "embed"],
   [/\/classify/, "classify"],
+  [/rerank$/, "rerank"],
+  [/^\/v1\/tag$/, "tag"],
   [/./, "predict"],
 ];
 const VALUES = {
@@ -16,6 +18,7 @@ const VALUES = {
   input: "My new card has not arrived yet",
   query: "How old are you?",
   candidates: ["What is your age?", "It will rain tomorrow."],
+  documents: ["It will rain tomorrow.", "I am twelve."],
 };
 // No signature lists its features. This is that of TF Serving's sample models, and a float.
 const EXAMPLES = [{ x: 1.5 }];
