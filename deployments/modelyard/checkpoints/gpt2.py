@@ -18,7 +18,7 @@ _UNNEEDED = ("h.*.attn.bias", "h.*.attn.masked_bias")
 
 def read_config(folder: Path) -> Any:
     remedy = "Name a Hugging Face folder that holds a GPT-2 language model."
-    config = read_config_file(folder, GPT2Config, remedy, ("add_cross_attention", "pruned_heads"))
+    config = read_config_file(folder, {GPT2Config: ("add_cross_attention", "pruned_heads")}, remedy)
     require_activation("activation_function", config.activation_function)
     if config.n_head < 1 or config.n_embd % config.n_head:
         raise LoadError(f"n_head {config.n_head} does not divide n_embd {config.n_embd}", remedy)

@@ -1,16 +1,16 @@
 """Llama: Touvron and others, "Llama 2: open foundation and fine-tuned chat models".
 
 GPT-2's shape, with RMS norms, rotary positions, grouped-query attention and a gated MLP.
+Mistral adds a sliding window, Qwen2 biases, and Qwen3 a norm of each query and key.
 """
 
 from typing import NamedTuple
-
-import numpy as np
 
 from modelyard.models.operations import (
     Array,
     Attention,
     Embedding,
+    HeadNorm,
     Inputs,
     Linear,
     Norm,
@@ -22,6 +22,7 @@ from modelyard.models.operations import (
 class Block(NamedTuple):
     attention_norm: Norm
     query_key_value: Linear
+    query_key_norm: HeadNorm | None
     rotary: Rotary
     attention: Attention
     attention_out: Linear
@@ -42,13 +43,11 @@ def forward(ops: Ops, weights: Weights, batch: Inputs) -> Array:
 
 def _block(ops: Ops, block: Block, hidden: Array) -> Array:
     projected = ops.linear(block.query_key_value, ops.norm(block.attention_norm, hidden))
+    if block.query_key_norm:
+        projected = ops.norm_heads(block.query_key_norm, projected)
     attended = ops.attend(block.attention, ops.rotate(block.rotary, projected))
     hidden += ops.linear(block.attention_out, attended)
 
     normed = ops.norm(block.feed_forward_norm, hidden)
     hidden += ops.linear(block.down, ops.linear(block.gate, normed) * ops.linear(block.up, normed))
     return hidden
-
-
-def rotary_frequencies(channels: int, base: float) -> Array:
-    return 1 / np.float32(base) ** (np.arange(0, channels, 2, dtype=np.float32) / channels)

@@ -42,6 +42,14 @@ class Norm:
 
 
 @dataclass(frozen=True, eq=False)
+class HeadNorm:
+    """An RMS norm within each of the leading heads: those of the queries and of the keys."""
+
+    epsilon: float
+    weight: Array  # [heads, channels]
+
+
+@dataclass(frozen=True, eq=False)
 class Rotary:
     """Turns channels i and i + channels/2 of a head together, by position * frequencies[i]."""
 
@@ -59,6 +67,8 @@ class Attention:
     """A value, not a setting, so that layers which differ in it share a compiled program."""
     bias: Array | None = None
     """[heads, 2 * reach + 1], for keys from `reach` behind their query to as far ahead."""
+    window: int | None = None
+    """In a decoder, how many of the latest positions a token sees, its own among them."""
 
 
 class Inputs(Protocol):
@@ -79,6 +89,8 @@ class Ops(Protocol):
     def linear(self, layer: Linear, hidden: Array) -> Array: ...
 
     def norm(self, layer: Norm, hidden: Array) -> Array: ...
+
+    def norm_heads(self, layer: HeadNorm, projected: Array) -> Array: ...
 
     def rotate(self, layer: Rotary, projected: Array) -> Array: ...
 
@@ -133,7 +145,7 @@ def map_layers(convert: Callable[[Any], Any], tree: Any) -> Any:
     converted: dict[object, Any] = {}
 
     def visit(node: Any) -> Any:
-        if isinstance(node, Embedding | Linear | Norm | Rotary | Attention):
+        if isinstance(node, Embedding | Linear | Norm | HeadNorm | Rotary | Attention):
             if node not in converted:
                 converted[node] = convert(node)
             return converted[node]

@@ -92,7 +92,7 @@ RUNTIMES = {
     ),
     "llama": RuntimeEntry(
         "transformer.llama", "language", "jax", 16,
-        model_types=("llama",), details="transformer.details:llama",
+        model_types=("llama", "mistral", "qwen2", "qwen3"), details="transformer.details:llama",
         keys=("partitions", "cache_bytes"), gpu_batch_size=256,
     ),
     "bert": RuntimeEntry(

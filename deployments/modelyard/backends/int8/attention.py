@@ -59,17 +59,20 @@ class Cache:
         scale: float = 1,
         bias: Tensor | None = None,
         heads: int | None = None,
+        window: int | None = None,
     ) -> Tensor:
         """Each row of `projected` begins with a token's queries.
 
         `bias` is [heads, 2 * reach + 1], for keys from `reach` behind their query to as far ahead.
-        The queries' `heads` may be a multiple of the cache's.
+        The queries' `heads` may be a multiple of the cache's. With a `window`, a token attends to
+        only that many of the last positions that it sees.
         """
         heads = heads or len(self._held)
         mixed = np.empty((len(projected), self._width // len(self._held) * heads), np.float32)
         first, seen, position, pages = spans
         pages, bias = _NO_PAGES if pages is None else pages, _NO_BIAS if bias is None else bias
-        _attend(self._held, projected, first, seen, position, pages, heads, scale, bias, mixed)
+        settings = heads, window or 0, scale, bias
+        _attend(self._held, projected, first, seen, position, pages, *settings, mixed)
         return mixed
 
     def copy(self, origin: int, destination: int, count: int) -> None:
@@ -99,8 +102,8 @@ def _exponentiate(scores: Tensor, count: int, peak: np.float32) -> np.float32:
 
 
 @kernel(
-    "void(i2[:, :, :, ::1], f4[:, ::1], i8[::1], i8[::1], i8[::1], i8[::1], i8, f4, f4[:, ::1], "
-    "f4[:, ::1])",
+    "void(i2[:, :, :, ::1], f4[:, ::1], i8[::1], i8[::1], i8[::1], i8[::1], i8, i8, f4, "
+    "f4[:, ::1], f4[:, ::1])",
     parallel=True,
 )
 def _attend(
@@ -111,6 +114,7 @@ def _attend(
     position: Tensor,
     pages: Tensor,
     heads: int,
+    window: int,
     scale: float,
     bias: Tensor,
     mixed: Tensor,
@@ -127,23 +131,28 @@ def _attend(
         start = int(piece * _TOKENS_AT_ONCE)
         for token in range(start, min(start + _TOKENS_AT_ONCE, len(first))):
             seen = count[token]
-            for key in range(seen):
-                ahead = min(max(key - position[token], -reach), reach)
+            oldest = max(seen - window, 0) if window else 0
+            for key in range(seen - oldest):
+                ahead = min(max(oldest + key - position[token], -reach), reach)
                 scores[key] = bias[head, reach + ahead] if reach else 0
             own_query = projected[token, head * channels :]
             for n in range(channels):
                 query[n] = own_query[n] * scale
 
             peak = f32(-np.inf)
-            for page, key in enumerate(range(0, seen, stride)):
+            first_page, end_page = oldest // stride, -(-seen // stride)
+            for page in range(first_page, end_page):
                 at = pages[first[token] + page] if len(pages) else first[token]
-                keys = entries[at : at + min(stride, seen - key)]
-                peak = max(peak, cached.score_keys(keys, query, scores[key:]))
-            share = f32(1) / _exponentiate(scores, seen, peak)
+                key, skipped = page * stride, max(oldest - page * stride, 0)
+                keys = entries[at + skipped : at + min(stride, seen - key)]
+                peak = max(peak, cached.score_keys(keys, query, scores[key + skipped - oldest :]))
+            share = f32(1) / _exponentiate(scores, seen - oldest, peak)
             sums[:] = 0
-            for page, key in enumerate(range(0, seen, stride)):
+            for page in range(first_page, end_page):
                 at = pages[first[token] + page] if len(pages) else first[token]
-                cached.add_values(entries[at : at + min(stride, seen - key)], scores[key:], sums)
+                key, skipped = page * stride, max(oldest - page * stride, 0)
+                values = entries[at + skipped : at + min(stride, seen - key)]
+                cached.add_values(values, scores[key + skipped - oldest :], sums)
 
             own_mix = mixed[token, head * channels :]
             for n in range(channels):

@@ -100,6 +100,20 @@ def _normalize(
             normed[token, n] = (hidden[token, n] - mean) * scale * weight[n] + bias[n]
 
 
+@kernel("void(f4[:, ::1], f4[:, ::1], f4)")
+def normalize_heads(projected: Tensor, weight: Tensor, epsilon: float) -> None:
+    """In place, as `HeadNorm` describes it."""
+    heads, channels = weight.shape
+    for token in range(len(projected)):
+        for head in range(heads):
+            values, squares = projected[token, head * channels :], f32(0)
+            for n in range(channels):
+                squares += values[n] * values[n]
+            scale = f32(1) / np.sqrt(squares / f32(channels) + epsilon)
+            for n in range(channels):
+                values[n] *= scale * weight[head, n]
+
+
 @kernel("void(f4[:, ::1], f4[:, ::1], f4[:, ::1], i8)")
 def rotate(projected: Tensor, cos: Tensor, sin: Tensor, heads: int) -> None:
     """In place, as `Rotary` describes it. `cos` and `sin` are [tokens, channels / 2]."""

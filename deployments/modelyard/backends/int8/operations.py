@@ -13,7 +13,15 @@ from modelyard.backends.int8.attention import Cache, Spans, whole_texts
 from modelyard.backends.int8.dense import Dense
 from modelyard.core.tensors import Tensor
 from modelyard.generation.pages import PAGE
-from modelyard.models.operations import Attention, Embedding, Linear, Norm, Rotary, map_layers
+from modelyard.models.operations import (
+    Attention,
+    Embedding,
+    HeadNorm,
+    Linear,
+    Norm,
+    Rotary,
+    map_layers,
+)
 
 
 def convert_layers(tree: Any) -> tuple[Any, list[Dense]]:
@@ -30,6 +38,8 @@ def convert_layers(tree: Any) -> tuple[Any, list[Dense]]:
                 return matrices[-1]
             case Norm(epsilon, weight, bias):
                 return elementwise.Norm(epsilon, floats(weight), floats(bias))
+            case HeadNorm(epsilon, weight):
+                return HeadNorm(epsilon, floats(weight))
             case Attention():
                 return replace(layer, bias=floats(layer.bias))
         return layer
@@ -53,6 +63,10 @@ class Int8Ops:
     def norm(self, layer: Any, hidden: Tensor) -> Any:
         return layer(hidden)
 
+    def norm_heads(self, layer: HeadNorm, projected: Tensor) -> Tensor:
+        elementwise.normalize_heads(projected, layer.weight, layer.epsilon)
+        return projected
+
     def rotate(self, layer: Rotary, projected: Tensor) -> Tensor:
         if layer not in self._turns:
             angles = self._batch.positions.astype(np.float32)[:, None] * layer.frequencies
@@ -67,7 +81,7 @@ class Int8Ops:
         else:
             cache, spans = self._caches[self._layer], self._own
             cache.store_at(projected, self._entries)
-        return cache.attend(projected, spans, layer.scale, layer.bias, layer.heads)
+        return cache.attend(projected, spans, layer.scale, layer.bias, layer.heads, layer.window)
 
     def store_source(self, layer: Attention, keys_values: Tensor) -> None:
         self._caches[self._layer].store_at(keys_values, self._entries)

@@ -53,8 +53,10 @@ def attend_by_page(
         )
 
     zeros = jnp.zeros((*grouped.shape[:2], 1))
-    initial = (zeros - jnp.inf, zeros + 1, jnp.zeros_like(grouped))
-    _, total, mixed = lax.fori_loop(0, (end + PAGE - 1) // PAGE, read_page, initial)
+    # The peak is finite, since a window may hide all of the first page from the later queries.
+    initial = (zeros - 1e30, zeros + 1, jnp.zeros_like(grouped))
+    first = jnp.maximum(positions[0] + 1 - layer.window, 0) // PAGE if layer.window else 0
+    _, total, mixed = lax.fori_loop(first, (end + PAGE - 1) // PAGE, read_page, initial)
     return _by_token(layer, mixed / total)
 
 
@@ -95,8 +97,11 @@ def _scores(
     scores = _product("hqc,hkc->hqk", queries, keys)
     if layer.bias is not None:
         scores += _bias(layer.bias, positions, held).reshape(scores.shape)
-    positions = jnp.tile(positions, layer.heads // layer.key_value_heads)
-    return jnp.where(held <= jnp.minimum(positions[:, None], end - 1), scores, -jnp.inf)
+    positions = jnp.tile(positions, layer.heads // layer.key_value_heads)[:, None]
+    is_visible = held <= jnp.minimum(positions, end - 1)
+    if layer.window:
+        is_visible &= held > positions - layer.window
+    return jnp.where(is_visible, scores, -jnp.inf)
 
 
 def _mix(shares: Array, values: Array, is_written: Array) -> Array:

@@ -14,13 +14,22 @@ from modelyard.backends.xla import attention
 from modelyard.backends.xla.arithmetic import ACTIVATIONS, matmul
 from modelyard.backends.xla.device import Placement
 from modelyard.backends.xla.rows import map_rows
-from modelyard.models.operations import Attention, Embedding, Linear, Norm, Rotary, map_layers
+from modelyard.models.operations import (
+    Attention,
+    Embedding,
+    HeadNorm,
+    Linear,
+    Norm,
+    Rotary,
+    map_layers,
+)
 
 # Each kind of layer, and its fields that are arrays. The others are compiled in.
 for _kind, _arrays in {
     Embedding: ["table"],
     Linear: ["weight", "bias"],
     Norm: ["weight", "bias"],
+    HeadNorm: ["weight"],
     Rotary: ["frequencies"],
     Attention: ["scale", "bias"],
 }.items():
@@ -80,6 +89,15 @@ class TracedOps:
         scaled: Array = map_rows(standardize, hidden, in_turn=self._style.norms_in_turn)
         scaled *= layer.weight
         return scaled if layer.bias is None else jnp.add(scaled, layer.bias)
+
+    def norm_heads(self, layer: HeadNorm, projected: Array) -> Array:
+        def standardize(heads: Array) -> Array:
+            return heads * lax.rsqrt(jnp.square(heads).mean(-1, keepdims=True) + layer.epsilon)
+
+        count, channels = layer.weight.shape
+        heads = projected.reshape(len(projected), -1, channels)
+        scaled = map_rows(standardize, heads[:, :count], in_turn=self._style.norms_in_turn)
+        return heads.at[:, :count].set(scaled * layer.weight).reshape(projected.shape)
 
     def rotate(self, layer: Rotary, projected: Array) -> Array:
         angles = self._batch.positions[:, None, None] * layer.frequencies
