@@ -117,7 +117,8 @@ def test_a_bucket_is_not_asked_for_its_versions():
     [
         (["m.onnx", "config.json"], "an ONNX model", "onnx2tf"),
         (["config.json", "metadata.json", "model.weights.h5"], "a Keras model", "model.export"),
-        (["config.json", "pytorch_model.bin"], "older format", "save_pretrained"),
+        (["config.json", "tf_model.h5"], "older format", "save_pretrained"),
+        (["pytorch_model.bin"], "without its config.json", "save_pretrained"),
         (["checkpoint_best.pt"], "a PyTorch model", "ai-edge-torch"),
         (["checkpoint", "c.index", "c.data-00000-of-00001"], "TensorFlow checkpoint", "save`"),
         (["frozen_inference_graph.pb"], "a frozen TensorFlow graph", "from_frozen_graph"),
@@ -164,6 +165,7 @@ def test_a_url_is_judged_by_its_name_and_keeps_its_secrets():
         ("tensorflow", ["saved_model.pb", "keras_metadata.pb", "variables/v.data-00000-of-00001"]),
         ("tflite", ["m.tflite", "m.h5"]),
         ("mxnet", ["m-symbol.json", "m-0000.params", "vocabulary.pkl"]),
+        ("gpt2", ["config.json", "pytorch_model.bin", "tf_model.h5"]),
         ("gpt2", ["config.json", "model.safetensors", "pytorch_model.bin", "onnx/m.onnx"]),
         ("t5", ["checkpoint_5/checkpoint", "train_ds-000-of-001.data-00000-of-00001"]),
     ],

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -8,11 +9,14 @@ from huggingface_hub import constants
 from modelyard.core.errors import LoadError
 from modelyard.inspection.examination import examine
 from modelyard.offline import infer
+from modelyard.sources import store
 from modelyard.sources.fetch import fetch
+from tests.fixtures.isolation import REPOSITORY
 from tests.fixtures.offline_jobs import write_config, write_records
 from tests.fixtures.tfhub_server import http_server
 
 USED = {"config.json": b"{}", "model.safetensors": b"weights", "1_Pooling/config.json": b"{}"}
+LATER = {"chat_template.jinja": b"{{ messages }}", "2_Dense/pytorch_model.bin": b"dense"}
 UNUSED = {"pytorch_model.bin": b"pickle", "onnx/config.json": b"{}", "README.md": b"#"}
 
 
@@ -47,6 +51,58 @@ def test_only_the_files_that_are_used_are_downloaded(hub, contents):
     assert any(path.startswith("/api/models/org/name/revision/v2") for path in hub.requests)
 
 
+@pytest.mark.parametrize(
+    ("used", "unused"),
+    [
+        (["pytorch_model.bin"], ["training_args.bin", "pytorch_model.fp16.bin", "tf_model.h5"]),
+        (["pytorch_model.bin.index.json", "pytorch_model-00001-of-00002.bin"], []),
+        (
+            ["model.safetensors.index.json", "model-00001-of-00002.safetensors"],
+            ["pytorch_model-00001-of-00002.bin", "consolidated.safetensors"],
+        ),
+        (["model.safetensors", *LATER], ["pytorch_model.bin", "onnx/chat_template.jinja"]),
+    ],
+)
+def test_each_folders_weights_are_downloaded_in_one_format(hub, contents, used, unused):
+    hub.files = dict.fromkeys(["config.json", *used, *unused], b"{}")
+    assert contents(fetch("hf://org/name")).keys() == {"config.json", *used}
+
+
+@pytest.fixture
+def released_copy(hub, cache):
+    """What the first release cached of a repository that has files which it did not fetch."""
+    shutil.copytree(REPOSITORY / "tests/released/stored/cache", cache)
+    [config] = cache.glob("sources/*/*/files/config.json")
+    hub.files = {"config.json": b"{}", "model.safetensors": b"{}"} | LATER
+    return config.parent
+
+
+def test_a_copy_from_the_first_release_gains_only_what_it_lacks(hub, released_copy, contents):
+    for _ in range(2):
+        assert fetch("hf://org/name") == released_copy
+    assert contents(released_copy) == hub.files
+    assert sum("/resolve/" in path for path in hub.requests) == len(LATER)
+
+    (released_copy / "chat_template.jinja").write_bytes(b"damaged")
+    assert contents(fetch("hf://org/name")) == hub.files
+
+
+@pytest.mark.parametrize("fault", ["hub down", "bad download", "read-only"])
+def test_a_copy_that_cannot_be_completed_still_opens(
+    hub, released_copy, contents, monkeypatch, caplog, fault
+):
+    def refuse(*_):
+        raise PermissionError("read-only")
+
+    before = contents(released_copy)
+    if fault == "read-only":
+        monkeypatch.setattr(store, "FileLock", refuse)
+    vars(hub).update({"hub down": {"status": 503}, "bad download": {"noise": b"!"}}.get(fault, {}))
+    assert fetch("hf://org/name") == released_copy
+    assert contents(released_copy) == before
+    assert "cached copy" in caplog.text
+
+
 def test_a_model_is_downloaded_again_when_its_revision_moves(hub):
     fetch("hf://org/name")
     hub.files["model.safetensors"] = b"newer"
@@ -64,14 +120,15 @@ def test_a_cached_model_loads_when_the_hub_is_unreachable(hub, monkeypatch):
         fetch("hf://org/name")
 
 
-def test_the_hub_clients_own_cache_serves_when_the_hub_is_down(hub, tmp_path):
+@pytest.mark.parametrize("weights", ["model.safetensors", "pytorch_model.bin"])
+def test_the_hub_clients_own_cache_serves_when_the_hub_is_down(hub, tmp_path, weights):
     repository = tmp_path / "shared/models--org--name"
     snapshot = repository / "snapshots" / hub.commit
     for folder in (snapshot, repository / "refs"):
         folder.mkdir(parents=True)
     (repository / "refs/main").write_text(hub.commit)
-    for name in ("config.json", "model.safetensors"):
-        (snapshot / name).write_bytes(USED[name])
+    for name in ("config.json", weights):
+        (snapshot / name).write_bytes(hub.files[name])
     hub.status = 503
     assert fetch("hf://org/name") == snapshot
 
@@ -80,7 +137,9 @@ def test_the_hub_clients_own_cache_serves_when_the_hub_is_down(hub, tmp_path):
     ("change", "message"),
     [
         ({"status": 404}, r"answered 404.*HF_TOKEN"),
-        ({"files": UNUSED}, "no weights in safetensors"),
+        ({"files": {"config.json": b"{}", "tf_model.h5": b""}}, "no weights in safetensors"),
+        ({"files": {"config.json": b"{}"}}, "no weights in safetensors or pytorch_model.bin"),
+        ({"files": {"pytorch_model.bin": b""}}, "without its config.json"),
         ({"noise": b"!"}, "does not match its published checksum"),
     ],
 )

@@ -37,8 +37,13 @@ _UNSERVED = (
         "Merge it with peft's `merge_and_unload()`, then call `save_pretrained(DIR)`.",
     ),
     _Format(
+        "a transformers checkpoint's weights without its config.json",
+        ("pytorch_model*.bin",),
+        "Name the folder that holds both, as `save_pretrained(DIR)` writes it.",
+    ),
+    _Format(
         "a transformers checkpoint in an older format, with no weights in safetensors",
-        ("pytorch_model*.bin", "tf_model*.h5", "flax_model*.msgpack"),
+        ("tf_model*.h5", "flax_model*.msgpack"),
         "Load it with transformers, then call `save_pretrained(DIR)`, which writes them.",
     ),
     _Format(
@@ -85,6 +90,10 @@ _UNSERVED = (
 )
 
 
+def has_transformers_weights(folder: Path) -> bool:
+    return any(folder.glob("*.safetensors")) or any(folder.glob("pytorch_model*.bin"))
+
+
 def refuse_unserved_names(shown: str, names: Collection[str]) -> None:
     """Raise `LoadError` if these files hold a known format, and nothing that may be served."""
     paths = [PurePosixPath(name.lower()) for name in names]
@@ -95,7 +104,8 @@ def refuse_unserved_names(shown: str, names: Collection[str]) -> None:
 
     # T5X and TensorFlow both write a file named `checkpoint`.
     is_t5x = holds("checkpoint") and not holds("*.index")
-    is_transformers = holds("config.json") and holds("*.safetensors") and not holds("adapter_*")
+    has_weights = holds("pytorch_model*.bin") or (holds("*.safetensors") and not holds("adapter_*"))
+    is_transformers = holds("config.json") and has_weights
     if is_t5x or is_transformers or holds(*_SERVED):
         return
     for known in _UNSERVED:

@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from huggingface_hub import HfApi, hf_hub_url, try_to_load_from_cache
@@ -13,14 +14,15 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from modelyard.core.contracts import Progress
 from modelyard.core.errors import LoadError
 from modelyard.sources.download import CONNECT_SECONDS, declared_size, open_url, save
-from modelyard.sources.formats import refuse_unserved_names
+from modelyard.sources.formats import has_transformers_weights, refuse_unserved_names
 from modelyard.sources.meter import Meter
-from modelyard.sources.store import cached, last_used, path_inside, sha256_of
+from modelyard.sources.store import add_files, cached, last_used, path_inside, sha256_of
 from modelyard.sources.uri import split_hub_model
 
 logger = logging.getLogger(__name__)
 
 _USED_SUFFIXES = (".safetensors", ".json", ".txt", ".model")
+_PYTORCH_WEIGHTS = re.compile(r"pytorch_model(-\d+-of-\d+)?\.bin")
 # sentence-transformers keeps its modules in folders such as 1_Pooling and 2_Dense.
 _MODULE_FOLDER = re.compile(r"\d+_\w+")
 _REMEDY = (
@@ -53,26 +55,38 @@ def fetch_hub_model(
             _REMEDY if status in (401, 403, 404) else _OFFLINE_REMEDY,
         ) from None
 
+    files = {file.rfilename: file for file in model.siblings or ()}
+    used = [name for name in files if _is_used(name, files)]
+
+    def download(names: Iterable[str], folder: Path) -> Path:
+        for name in names:
+            _download(repository, model, files[name], folder, progress)
+        return folder
+
     def fill(folder: Path) -> Path:
-        files = {file.rfilename: file for file in model.siblings or ()}
-        used = {name: file for name, file in files.items() if _is_used(name)}
-        if config := used.pop("config.json", None):
-            _download(repository, model, config, folder, progress)
+        if has_config := "config.json" in used:
+            download(["config.json"], folder)
             if check_config:
                 check_config(folder / "config.json")
-        has_weights = any(name.endswith(".safetensors") for name in used)
-        if not (config and has_weights):
+        has_weights = any(name.endswith((".safetensors", ".bin")) for name in used)
+        if not (has_config and has_weights):
             refuse_unserved_names(f"hf://{repository}", files)
         if not has_weights:
             raise LoadError(
-                f"hf://{repository} has no weights in safetensors",
+                f"hf://{repository} has no weights in safetensors or pytorch_model.bin",
                 "Choose a revision that has them, or convert the model and give its folder.",
             )
-        for file in used.values():
-            _download(repository, model, file, folder, progress)
-        return folder
+        return download((name for name in used if name != "config.json"), folder)
 
-    return cached(key, model.sha or "", fill, progress)
+    folder = cached(key, model.sha or "", fill, progress)
+    # An earlier release fetched fewer kinds of file.
+    if missing := [name for name in used if not path_inside(folder, name).exists()]:
+        try:
+            add_files(key, model.sha or "", partial(download, missing), progress)
+        except (OSError, LoadError) as error:
+            names = ", ".join(missing)
+            logger.warning("Using the cached copy of %s without %s: %s", key, names, error)
+    return folder
 
 
 def _download(
@@ -90,15 +104,20 @@ def _download(
         )
 
 
-def _is_used(name: str) -> bool:
+def _is_used(name: str, names: Collection[str]) -> bool:
     path = PurePosixPath(name)
-    in_model = len(path.parts) == 1 or _MODULE_FOLDER.fullmatch(str(path.parent))
-    return bool(in_model) and path.suffix in _USED_SUFFIXES
+    if len(path.parts) > 1 and not _MODULE_FOLDER.fullmatch(str(path.parent)):
+        return False
+    # Mistral's repositories hold the weights again, in a layout of their own.
+    if _PYTORCH_WEIGHTS.fullmatch(path.name) or path.match("consolidated*.safetensors"):
+        preferred = path.with_name("model.safetensors")
+        return str(preferred) not in names and f"{preferred}.index.json" not in names
+    return path.suffix in _USED_SUFFIXES or name == "chat_template.jinja"
 
 
 def _in_shared_cache(repository: str, revision: str) -> Path | None:
     """What `hf download` left, which is how a machine without a network is often prepared."""
     config = try_to_load_from_cache(repository, "config.json", revision=revision)
-    if isinstance(config, str) and any(Path(config).parent.glob("*.safetensors")):
+    if isinstance(config, str) and has_transformers_weights(Path(config).parent):
         return Path(config).parent
     return None

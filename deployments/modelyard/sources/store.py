@@ -48,6 +48,20 @@ def cached(key: str, stamp: str, fill: Fill, progress: Progress) -> Path:
         return model
 
 
+def add_files(key: str, stamp: str, fill: Fill, progress: Progress) -> None:
+    """Add what `fill` writes to an entry that `cached` has made. Its readers are not disturbed."""
+    entry = _home(key) / _digest(stamp)
+    with _locked(entry.parent, progress), _partial(entry) as partial:
+        manifest = json.loads((entry / "manifest.json").read_bytes())
+        fill(partial / "files")
+        added = _checksums(partial)
+        manifest["sha256"] |= added
+        (partial / "manifest.json").write_text(json.dumps(manifest, indent=1))
+        for name in (*added, "manifest.json"):
+            (entry / name).parent.mkdir(parents=True, exist_ok=True)
+            (partial / name).replace(entry / name)
+
+
 def last_used(key: str, progress: Progress) -> Path | None:
     """The model as it was last fetched, for when its origin cannot be asked."""
     home = _home(key)
@@ -95,24 +109,34 @@ def _locked(home: Path, progress: Progress) -> Iterator[None]:
         lock.release()
 
 
-def _make(entry: Path, fill: Fill) -> Path:
+@contextmanager
+def _partial(entry: Path) -> Iterator[Path]:
     partial = entry.with_name("partial")
     shutil.rmtree(partial, ignore_errors=True)
     try:
         (partial / "files").mkdir(parents=True)
+        yield partial
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _make(entry: Path, fill: Fill) -> Path:
+    with _partial(entry) as partial:
         model = fill(partial / "files").relative_to(partial)
-        files = (path for path in partial.rglob("*") if path.is_file())
         manifest = {
             "format": MANIFEST_FORMAT,
             "model": model.as_posix(),
-            "sha256": {path.relative_to(partial).as_posix(): sha256_of(path) for path in files},
+            "sha256": _checksums(partial),
         }
         (partial / "manifest.json").write_text(json.dumps(manifest, indent=1))
         shutil.rmtree(entry, ignore_errors=True)
         partial.rename(entry)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
     return entry / model
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): sha256_of(path) for path in files}
 
 
 def _verified(entry: Path, progress: Progress) -> Path | None:

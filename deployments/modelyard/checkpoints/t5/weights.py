@@ -115,11 +115,11 @@ def read_model(tensors: Tensors, config: Config, warn: Warn = log_warning) -> De
 
 
 def _read_tables(tensors: Tensors, config: Config) -> tuple[Tensor, Tensor, Tensor]:
-    """The encoder's, the decoder's and the head's. A tied one is saved once, under any name."""
+    """The encoder's, the decoder's and the head's. A tied one is saved under any of its names."""
     shape = config.vocab_size, config.d_model
     names = ["shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"]
     saved = next((name for name in names if name in tensors), names[0])
-    shared = output = tensors.require(saved, shape)
+    shared = tensors.require(saved, shape)
 
     def table(name: str) -> Tensor:
         """Like transformers, tie only what was saved with equal values."""
@@ -128,6 +128,6 @@ def _read_tables(tensors: Tensors, config: Config) -> tuple[Tensor, Tensor, Tens
         own = tensors.require(name, shape)
         return shared if np.array_equal(own, shared) else own
 
-    if "lm_head.weight" in tensors or not config.tie_word_embeddings:
-        output = tensors.require("lm_head.weight", shape)
+    head = "lm_head.weight"
+    output = table(head) if config.tie_word_embeddings else tensors.require(head, shape)
     return table(names[1]), table(names[2]), output
