@@ -11,6 +11,7 @@ from modelyard.core.contracts import LoadOptions
 from modelyard.core.generation import GenerationRequest as Request
 from modelyard.generation.runtime import EngineRuntime
 from modelyard.runtimes.registry import RUNTIMES
+from tests.fixtures.compiling import compiling_on_demand
 from tests.fixtures.completions import complete
 from tests.fixtures.gpt2 import END, write_tiny_gpt2
 from tests.fixtures.t5 import write_tiny_t5
@@ -71,9 +72,10 @@ def test_a_seed_gives_the_text_that_it_gave(tmp_path, kind, precision):
     )
     write(tmp_path)
     options = LoadOptions(
-        2, precision, vocabulary=tmp_path / "spiece.model" if kind == "t5" else None
+        4, precision, vocabulary=tmp_path / "spiece.model" if kind == "t5" else None
     )
     with (
+        compiling_on_demand(),
         closing(released(tmp_path, options)) as old,
         closing(RUNTIMES[kind].load(tmp_path, options)) as new,
     ):

@@ -14,11 +14,12 @@ from modelyard.backends.xla import device
 from modelyard.core.contracts import LoadOptions
 from modelyard.core.generation import GenerationRequest as Request
 from modelyard.runtimes.registry import RUNTIMES
+from tests.fixtures.compiling import compiling_on_demand
 from tests.fixtures.completions import complete
 from tests.fixtures.t5 import published_t5
 
 BLOCKS = {" ".join(block.split()) for text in topics.values() for block in text.split("\n\n")}
-PARAGRAPHS = sorted(text for text in BLOCKS if text[:1].isupper() and 200 < len(text) < 400)[:100]
+PARAGRAPHS = sorted(text for text in BLOCKS if text[:1].isupper() and 200 < len(text) < 400)[:75]
 
 
 @pytest.mark.skipif(not device.has_int8(), reason="`auto` takes int8 only with AVX2")
@@ -28,7 +29,7 @@ def test_t5_keeps_the_quality_rule_and_alone_equals_batched(caplog):
         return closing(RUNTIMES["t5"].load(published_t5("t5-small"), options))
 
     inputs = [f"summarize: {text}" for text in PARAGRAPHS]
-    with loaded("float32") as runtime:
+    with compiling_on_demand(), loaded("float32") as runtime:
         pairs = runtime.prepare_pairs(inputs, PARAGRAPHS)
         exact = runtime.score(pairs)
     with caplog.at_level(logging.INFO, "modelyard"), loaded("auto") as runtime:

@@ -16,6 +16,7 @@ from modelyard.core.generation import GenerationRequest as Request
 from modelyard.generation.runtime import Pair
 from modelyard.runtimes.registry import RUNTIMES
 from modelyard.sources.fetch import fetch
+from tests.fixtures.compiling import compiling_on_demand
 from tests.fixtures.completions import check_resumes_at_every_cut, complete
 from tests.fixtures.gpt2 import published_gpt2, write_fine_tuned_gpt2, write_tiny_gpt2
 from tests.fixtures.isolation import REPOSITORY
@@ -120,7 +121,8 @@ def test_auto_takes_int8_only_within_the_limit(tmp_path, monkeypatch, caplog, li
     monkeypatch.setattr(calibration, "LOGITS", quality)
     with (
         caplog.at_level(logging.INFO, "modelyard"),
-        closing(RUNTIMES["gpt2"].load(write_tiny_gpt2(tmp_path), LoadOptions(1))) as runtime,
+        compiling_on_demand(),
+        closing(RUNTIMES["gpt2"].load(write_tiny_gpt2(tmp_path), LoadOptions(4))) as runtime,
     ):
         is_exact = perplexity_ratio(runtime, GPT2["tiny"][:2]) == pytest.approx(1, abs=1e-5)
     assert is_exact == (chosen == "float32")

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import jax
@@ -16,6 +17,7 @@ from modelyard.core.generation import GenerationRequest as Request
 from modelyard.core.tensors import string_tensor
 from modelyard.models.operations import Linear
 from modelyard.runtimes.registry import RUNTIMES
+from tests.fixtures.compiling import compiling_on_demand
 from tests.fixtures.completions import complete
 from tests.fixtures.gpt2 import write_tiny_gpt2
 from tests.fixtures.isolation import REPOSITORY
@@ -49,7 +51,9 @@ def shares(weights):
 def run_partitioned(root):
     found = {}
     for kind in ("t5", "gpt2"):
-        runtime, stored = load(kind, root / kind, 2), expected(kind)
+        # Both warm up through the same code, and T5 has many more shapes.
+        with compiling_on_demand() if kind == "t5" else nullcontext():
+            runtime, stored = load(kind, root / kind, 2), expected(kind)
         requests = [
             Request(case["prompt"], 0, stored["new_tokens"], 0, logprobs=0, num_beams=beams)
             for beams in (1, 2)

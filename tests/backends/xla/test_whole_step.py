@@ -72,7 +72,7 @@ def test_greedy_tokens_and_logprobs_equal_transformers(runtime, kind):
 
 def test_a_seed_gives_the_text_that_it_gives_on_a_cpu(runtime, kind, tmp_path):
     requests = [*SAMPLED, Request("a", max_tokens=8, num_beams=3)]
-    with load(kind, tmp_path, whole=False) as by_layer:
+    with load(kind, tmp_path, whole=False, max_batch_size=4) as by_layer:
         expected = complete(by_layer, *requests)
     assert complete(runtime, *requests) == expected
     assert [complete(runtime, request)[0] for request in requests] == expected

@@ -14,6 +14,7 @@ from modelyard.core.contracts import LoadOptions
 from modelyard.core.generation import GenerationRequest as Request
 from modelyard.runtimes.transformer.gpt2 import load
 from tests.fixtures.checkpoints import add_tensors, update_json
+from tests.fixtures.compiling import compiling_on_demand
 from tests.fixtures.completions import complete
 from tests.fixtures.gpt2 import END, write_tiny_gpt2
 from tests.fixtures.isolation import REPOSITORY
@@ -29,7 +30,8 @@ def test_a_prompt_is_continued_and_a_head_is_reported(tmp_path):
     update_json(tmp_path / "tokenizer_config.json", add_eos_token=True)
     assert AutoTokenizer.from_pretrained(tmp_path).encode("a")[-1] == END
     warnings, case = [], EXPECTED["tiny"][0]
-    with closing(load(tmp_path, LoadOptions(1, "float32", warn=warnings.append))) as runtime:
+    options = LoadOptions(4, "float32", warn=warnings.append)
+    with compiling_on_demand(), closing(load(tmp_path, options)) as runtime:
         [result] = complete(runtime, Request(case["prompt"], 0, EXPECTED["new_tokens"], 0))
     assert (list(result.token_ids), result.prompt_tokens) == (case["ids"], len(case["prompt_ids"]))
     [warning] = warnings

@@ -13,6 +13,7 @@ from modelyard.core.contracts import LoadOptions
 from modelyard.core.errors import InferenceFailed, InvalidRequest, LoadError
 from modelyard.core.generation import GenerationRequest as Request
 from modelyard.runtimes.transformer.gpt2 import load
+from tests.fixtures.compiling import compiling_on_demand
 from tests.fixtures.completions import check_resumes_at_every_cut, complete, start
 from tests.fixtures.gpt2 import CONTEXT, published_gpt2, write_fine_tuned_gpt2, write_tiny_gpt2
 from tests.fixtures.isolation import REPOSITORY
@@ -30,13 +31,17 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="module")
 def fine_tuned(tmp_path_factory):
     folder = write_fine_tuned_gpt2(tmp_path_factory.mktemp("fine_tuned"))
-    with closing(load(folder, replace(FLOAT32, max_batch_size=1))) as runtime:
+    with compiling_on_demand():
+        runtime = load(folder, replace(FLOAT32, max_batch_size=1))
+    with closing(runtime):
         yield runtime
 
 
 @pytest.fixture(scope="module")
 def published():
-    with closing(load(published_gpt2(), FLOAT32)) as runtime:
+    with compiling_on_demand():
+        runtime = load(published_gpt2(), FLOAT32)
+    with closing(runtime):
         yield runtime
 
 
@@ -125,7 +130,8 @@ def test_a_cached_prefix_changes_no_token_and_no_logprob(published):
 
 def test_a_cache_of_one_context_serves_every_slot_and_refuses_beams_that_cannot_fit(tiny, tmp_path):
     requests = [Request("abc"[n] * 20, n, 50, ignore_eos=True) for n in range(3)]
-    with closing(load(write_tiny_gpt2(tmp_path), replace(FLOAT32, cache_bytes=1))) as small:
+    options = replace(FLOAT32, cache_bytes=1)
+    with compiling_on_demand(), closing(load(write_tiny_gpt2(tmp_path), options)) as small:
         assert small._model.pages == 3
         assert complete(small, *requests) == complete(tiny, *requests)
         with pytest.raises(InvalidRequest, match=r"192 tokens of cache, which has 96.*cache_bytes"):
@@ -164,7 +170,8 @@ def test_a_seeded_request_does_not_depend_on_its_neighbours(checkpoint):
 
 
 def test_bfloat16_stays_close_to_float32_and_rounds_alike_in_any_batch():
-    with closing(load(published_gpt2(), replace(FLOAT32, precision="bfloat16"))) as runtime:
+    options = replace(FLOAT32, precision="bfloat16")
+    with compiling_on_demand(), closing(load(published_gpt2(), options)) as runtime:
         case = EXPECTED["published"][-1]
         tokens = tuple(case["prompt_ids"] + case["ids"])
         [result] = complete(runtime, Request(tokens, max_tokens=0, echo=True, logprobs=0))
@@ -227,7 +234,8 @@ def test_a_request_that_turns_to_nan_fails_and_leaves_nothing_in_its_slot(tmp_pa
     tensors["transformer.wte.weight"][0] = np.nan
     save_file(tensors, file)
     case = EXPECTED["fine_tuned"][0]
-    with closing(load(tmp_path, replace(FLOAT32, max_batch_size=1))) as runtime:
+    options = replace(FLOAT32, max_batch_size=1)
+    with compiling_on_demand(), closing(load(tmp_path, options)) as runtime:
         with pytest.raises(InferenceFailed, match="not finite"):
             complete(runtime, Request((0,) * 40))
         assert list(complete(runtime, greedy(case))[0].token_ids) == case["ids"]

@@ -15,6 +15,7 @@ from modelyard.core.contracts import LoadOptions
 from modelyard.core.errors import LoadError
 from modelyard.core.generation import GenerationRequest as Request
 from modelyard.runtimes.transformer.t5 import load, open_checkpoint
+from tests.fixtures.compiling import compiling_on_demand
 from tests.fixtures.completions import complete
 from tests.fixtures.public_data import public_data
 from tests.fixtures.t5 import inline, published_t5, t5x_arrays, write_t5x, write_vocabulary
@@ -89,7 +90,7 @@ def test_a_checkpoint_that_t5x_wrote_runs():
     config, _ = open_checkpoint(file)
     assert (config.d_model, config.num_heads, config.d_kv, config.d_ff) == (8, 4, 3, 16)
     options = LoadOptions(2, "float32", vocabulary=published_t5() / "spiece.model")
-    with closing(load(file, options)) as runtime:
+    with compiling_on_demand(), closing(load(file, options)) as runtime:
         [result] = complete(runtime, Request("Hello", max_tokens=5, temperature=0, logprobs=0))
     assert len(result.token_ids) == 5
     assert all(-np.log(config.vocab_size) < entry.logprob < 0 for entry in result.logprobs)

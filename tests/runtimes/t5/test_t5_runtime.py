@@ -10,6 +10,7 @@ from modelyard.core.contracts import LoadOptions
 from modelyard.core.errors import InferenceFailed, InvalidRequest
 from modelyard.core.generation import GenerationRequest as Request
 from modelyard.runtimes.transformer.t5 import load
+from tests.fixtures.compiling import compiling_on_demand
 from tests.fixtures.completions import check_resumes_at_every_cut, complete, start
 from tests.fixtures.isolation import REPOSITORY
 from tests.fixtures.t5 import CONTEXT, END, published_t5, t5x_arrays, write_t5x
@@ -30,7 +31,9 @@ def checkpoint(request):
     if request.param == "tiny":
         yield request.getfixturevalue("tiny"), EXPECTED["tiny"]
         return
-    with closing(load(published_t5(request.param), FLOAT32)) as runtime:
+    with compiling_on_demand():
+        runtime = load(published_t5(request.param), FLOAT32)
+    with closing(runtime):
         yield runtime, EXPECTED[request.param]
 
 
@@ -87,7 +90,8 @@ def test_beam_search_equals_transformers(checkpoint):
 def test_t5_small_in_t5x_layout_gives_the_same_answers(tmp_path):
     folder = published_t5()
     write_t5x(tmp_path / "checkpoint_7", t5x_arrays(load_file(folder / "model.safetensors")))
-    with closing(load(tmp_path, replace(FLOAT32, vocabulary=folder / "spiece.model"))) as runtime:
+    options = replace(FLOAT32, vocabulary=folder / "spiece.model")
+    with compiling_on_demand(), closing(load(tmp_path, options)) as runtime:
         check_predictions(runtime, EXPECTED["t5-small"][:5])
         check_scores(runtime, EXPECTED["t5-small"][:5])
 

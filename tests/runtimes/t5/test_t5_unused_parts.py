@@ -15,6 +15,7 @@ from modelyard.core.contracts import LoadOptions
 from modelyard.core.generation import GenerationRequest as Request
 from modelyard.runtimes.transformer.t5 import load, open_checkpoint
 from tests.fixtures.checkpoints import add_tensors, update_json
+from tests.fixtures.compiling import compiling_on_demand
 from tests.fixtures.completions import complete
 from tests.fixtures.isolation import REPOSITORY
 from tests.fixtures.t5 import t5x_arrays, write_t5x, write_tiny_t5
@@ -57,8 +58,8 @@ def test_each_stack_uses_its_own_embedding_and_the_named_end_tokens(tmp_path, pr
     end = case["ids"][3]
     update_json(tmp_path / "generation_config.json", eos_token_id=[1, end])
 
-    options = LoadOptions(1, precision, vocabulary=tmp_path / "spiece.model", warn=pytest.fail)
-    with closing(load(tmp_path, options)) as runtime:
+    options = LoadOptions(4, precision, vocabulary=tmp_path / "spiece.model", warn=pytest.fail)
+    with compiling_on_demand(), closing(load(tmp_path, options)) as runtime:
         [result] = complete(runtime, Request(case["prompt"], temperature=0, logprobs=0))
     assert list(result.token_ids) == case["ids"][: case["ids"].index(end) + 1]
     logprobs = [entry.logprob for entry in result.logprobs]
