@@ -1,9 +1,11 @@
 import json
+import subprocess
 
 import numpy as np
 import pytest
 from tritonclient.utils import InferenceServerException
 
+from tests.fixtures.isolation import CACHE, REPOSITORY
 from tests.fixtures.mxnet_models import reference
 from tests.fixtures.triton import Triton
 
@@ -102,3 +104,14 @@ def test_generate_and_its_stream_agree(cluster):
     assert "".join(event["text_output"] for event in events) == whole["text_output"]
     tokens = [token["id"] for token in whole["details"]["logprobs"]]
     assert [event["details"]["token"]["id"] for event in events] == tokens
+
+
+def test_kserves_own_clients_work_over_v1_v2_and_grpc(cluster):
+    if not (python := CACHE / "tools" / "kserve" / "bin" / "python").exists():
+        pytest.skip("needs kserve, which .ci/install-tools installs")
+    script = REPOSITORY / "tests" / "fixtures" / "kserve_calls.py"
+    command = [python, "-I", script, cluster.url, cluster.grpc_address, "half"]
+    read = json.loads(subprocess.check_output(command, timeout=120).splitlines()[-1])
+    probes = ("v1 ready", "v2 live", "v2 ready", "grpc live", "grpc ready")
+    calls = ("v1", "v2 json", "v2 binary", "grpc")
+    assert read == dict.fromkeys(probes, True) | {name: [2.5, 3.0, 4.5] for name in calls}

@@ -1,4 +1,4 @@
-"""Requests as KServe 0.21's clients sent them. Its package caps protobuf, so it is not here."""
+"""Requests as KServe 0.21's clients sent them. The end-to-end tests run those clients."""
 
 import struct
 
