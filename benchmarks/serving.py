@@ -1,6 +1,6 @@
 """Modelyard by itself: start-up and memory, batching's gain, and how cost grows with the work.
 
-python -m benchmarks.serving [startup] [batching] [growth]
+python -m benchmarks.serving [startup] [batching] [bandwidth] [growth]
 """
 
 import itertools
@@ -96,18 +96,32 @@ def reads_per_second(size):
         return 1 / min(timeit.repeat(lambda: list(pool.map(np.max, parts)), number=1, repeat=100))
 
 
+def bandwidth():
+    """One GPT-2 stream, in turns with reading as many bytes as its int8 weights have."""
+    [task] = gpt2.make_tasks(counts=[1], modes=["sampled"])
+    prompts = iter(texts.gpt2_prompts(gpt2.PROMPT_TOKENS))
+    limits, rates = [], []
+    models = {"gpt2": {**SHIPPED["gpt2"], "max_replicas": 1}}
+    with servers.modelyard(config_with(models=models)) as cluster:
+        for _ in range(7):
+            limits.append(reads_per_second(GPT2_MATRIX_WEIGHTS))
+            task["repeats"] = [list(itertools.islice(prompts, 4))]
+            [result] = gpt2.over_http(cluster.url, {"model": "gpt2"}, [task], "", ("", True))
+            rates.append(result.median)
+    gigabytes = statistics.median(limits) * GPT2_MATRIX_WEIGHTS / 1e9
+    print(f"Reading {gigabytes:.1f} GB/s allows {spread(limits)} int8 tokens/s")
+    shares = [100 * rate / limit for rate, limit in zip(rates, limits, strict=True)]
+    print(f"One stream: {spread(rates)} tokens/s, {spread(shares)}% of that")
+
+
 def growth():
     """Ten times the prompt, and ten times the connections."""
-    limit = reads_per_second(GPT2_MATRIX_WEIGHTS)
-    print(f"Reading {limit * GPT2_MATRIX_WEIGHTS / 1e9:.1f} GB/s allows {limit:.0f} int8 tokens/s")
     models = {name: {**SHIPPED[name], "max_replicas": 1} for name in ("gpt2", "minilm", "intent")}
     with servers.modelyard(config_with(models=models)) as cluster:
         for tokens, streams in [(32, 1), (320, 1), (32, 16), (320, 16), (32, 160)]:
             tasks = gpt2.make_tasks(tokens, [streams], ["sampled"])
             [result] = gpt2.over_http(cluster.url, {"model": "gpt2"}, tasks, "", ("", True))
             print(f"{result.work}, prompts of {tokens}: {spread(result.rates)}; {result.latency}")
-            if streams == 1:
-                print(f"  {result.median / limit:.0%} of what memory allows")
         for kind, connections in itertools.product(
             (small_models.Minilm, small_models.Intent), (64, 640)
         ):
@@ -120,6 +134,6 @@ def growth():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (startup, batching, growth)}
+    parts = {part.__name__: part for part in (startup, batching, bandwidth, growth)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -20,9 +20,10 @@ from modelyard.serve.logs import as_client_error
 from modelyard.serve.output_queue import OutputQueue
 from modelyard.telemetry.completion_meter import CompletionMeter
 
-# Each part of a stream costs three processes some time. A lone stream sends every token as it
-# comes; many streams together send about this many parts, with several tokens in each.
+# Each part of a stream costs three processes some time, on cores that the model would use. So all
+# streams together send about this many parts, and one sends no more than a reader can tell apart.
 PARTS_PER_SECOND = 60
+SHORTEST_GATHER_SECONDS = 0.04
 LONGEST_GATHER_SECONDS = 0.25
 
 Runtime = LanguageRuntime[Any, Any]
@@ -73,7 +74,8 @@ class Generator:
                         del jobs[piece.index]
                 yield pieces
                 running, _ = runtime.load_factor()
-                gather_seconds = min((running - 1) / PARTS_PER_SECOND, LONGEST_GATHER_SECONDS)
+                share = min((running - 1) / PARTS_PER_SECOND, LONGEST_GATHER_SECONDS)
+                gather_seconds = max(share, SHORTEST_GATHER_SECONDS)
         finally:
             for job in jobs.values():
                 runtime.cancel(job)
