@@ -1,4 +1,4 @@
-"""The engine's answers and tokens/s in process, beside transformers' batched `generate`.
+"""The engine's answers and speed in process, beside transformers on whole batches.
 
     PYTHONPATH=deployments python benchmarks/engine.py [--gpu] [--peer-python PYTHON]
 
@@ -22,6 +22,8 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+import engine_encoder
+
 SHAPES = {
     "gpt2": {"vocab_size": 50257},
     # Llama-3.2-1B's, without its rotary scaling.
@@ -35,7 +37,8 @@ SHAPES = {
         "tie_word_embeddings": True,
     },
 }
-# The largest error in a prompt's log-probabilities, against transformers' in float32.
+UNIT, ERROR = "tokens/s", "error in a log-probability"
+# Against transformers' in float32.
 TOLERANCES = {"float32": 1e-3, "bfloat16": 0.1, "auto": 0.1}
 CHECKED_TOKENS = 16
 MODES = {"greedy": {"temperature": 0}, "sampled": {"temperature": 0.8, "top_p": 0.9}}
@@ -43,14 +46,16 @@ MODES = {"greedy": {"temperature": 0}, "sampled": {"temperature": 0.8, "top_p": 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--model", choices=SHAPES, default="gpt2")
+    parser.add_argument("--model", choices=[*SHAPES, "bert"], default="gpt2")
     parser.add_argument("--layers", type=int, help="fewer, to try the command on a CPU")
     parser.add_argument("--streams", type=int, nargs="+", default=[16])
     parser.add_argument("--prompt-tokens", type=int, default=32)
     parser.add_argument("--new-tokens", type=int, default=64)
     parser.add_argument("--repeats", type=int, default=3, help="the median is reported")
     parser.add_argument("--precision", choices=["auto", "float32", "bfloat16"], default="auto")
-    parser.add_argument("--peer-precision", choices=["float32", "bfloat16"], default="float32")
+    parser.add_argument(
+        "--peer-precision", choices=["float32", "bfloat16", "float16"], default="float32"
+    )
     parser.add_argument("--peer-python", default=sys.executable, help="one that has PyTorch")
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--as-peer", type=Path, help=argparse.SUPPRESS)
@@ -163,8 +168,9 @@ def run_modelyard(folder, reference, arguments):
 
 def main():
     arguments = parse_arguments()
+    kind = engine_encoder if arguments.model == "bert" else sys.modules[__name__]
     if arguments.as_peer:
-        return run_peer(arguments.as_peer, arguments)
+        return kind.run_peer(arguments.as_peer, arguments)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         os.environ.setdefault("MODELYARD_CACHE", str(folder / "cache"))
@@ -173,13 +179,13 @@ def main():
         command = [arguments.peer_python, __file__, *sys.argv[1:], "--as-peer", scratch]
         subprocess.run(command, check=True)
         reference, peer = json.loads((folder / "peer.json").read_text())
-        error, ours = run_modelyard(folder, reference, arguments)
+        error, ours = kind.run_modelyard(folder, reference, arguments)
 
-    print(f"{'tokens/s':14}{'modelyard':>12}{'transformers':>14}{'ratio':>8}")
+    print(f"{kind.UNIT:14}{'modelyard':>12}{'transformers':>14}{'ratio':>8}")
     for name, rate in ours.items():
         print(f"{name:14}{rate:12.0f}{peer[name]:14.0f}{rate / peer[name]:8.2f}")
-    tolerance = TOLERANCES[arguments.precision]
-    print(f"The largest error in a log-probability is {error:.5f}, and may be {tolerance}.")
+    tolerance = kind.TOLERANCES[arguments.precision]
+    print(f"The largest {kind.ERROR} is {error:.6f}, and may be {tolerance}.")
     return not error <= tolerance
 
 
