@@ -1,5 +1,4 @@
 import json
-import re
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -10,13 +9,8 @@ from typer.testing import CliRunner
 
 from modelyard.cli.main import app
 from modelyard.runtimes.registry import RUNTIMES, RuntimeEntry
-from tests.fixtures.cluster import config_with
-from tests.fixtures.isolation import REPOSITORY
-
-
-def blocks(language):
-    page = (REPOSITORY / "docs" / "recipes.md").read_text()
-    return re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
+from tests.fixtures.cluster import shipped_config
+from tests.fixtures.recipes import applications, blocks, pipelines
 
 
 def test_the_recipes_config_is_valid_and_their_runtime_runs(tmp_path, monkeypatch):
@@ -31,8 +25,9 @@ def test_the_recipes_config_is_valid_and_their_runtime_runs(tmp_path, monkeypatc
     for name in ("mnist", "lite", "linear"):
         Path("models", name).mkdir(parents=True)
     np.save("models/linear/weights.npy", [[1], [10]])
-    config = config_with()
-    config["applications"] += yaml.safe_load("".join(blocks("yaml")))
+    config = shipped_config()
+    config["applications"][0]["args"]["pipelines"] |= pipelines()
+    config["applications"] += applications().values()
     Path("serve_config.yaml").write_text(yaml.safe_dump(config))
     assert CliRunner().invoke(app, "check").exit_code == 0
 

@@ -5,7 +5,7 @@ import shutil
 import openai
 import pytest
 
-from tests.fixtures import saved_models
+from tests.fixtures import recipes, saved_models
 from tests.fixtures.cluster import Cluster, model_application, shipped_config
 from tests.fixtures.public_data import PUBLIC_DATA
 from tests.fixtures.tfhub_server import tfhub_server
@@ -54,6 +54,10 @@ def cluster(tmp_path_factory, mxnet_models):
         write_tiny_head(folder / "heads" / str(version), "bert", head)
     keys = {"type": "bert", "source": "heads", "precision": "float32", "traffic": {1: 1, 2: 1}}
     config["applications"].append(model_application("heads", {**keys, "max_replicas": 1}))
+    config["applications"][0]["args"]["pipelines"] |= recipes.pipelines()
+    for name in ("reranker", "assistant"):
+        keys = recipes.applications()[name]["args"] | {"min_replicas": 0, "max_replicas": 1}
+        config["applications"].append(model_application(name, keys))
     with (
         tfhub_server({"google/universal-sentence-encoder/4": use_saved_model()}) as hub,
         Cluster(config, folder, {"MODELYARD_TFHUB_URL": hub.url}, grpc=True) as cluster,

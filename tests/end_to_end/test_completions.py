@@ -74,7 +74,7 @@ def test_a_prompt_that_cannot_fit_gets_a_400_with_the_numbers(client, stream):
 
 
 @pytest.mark.parametrize(
-    "options", [{"logit_bias": {"13": 5}}, {"suffix": "end"}, {"best_of": 3}, {"min_p": 0.1}]
+    "options", [{"logit_bias": {"13": 101}}, {"suffix": "end"}, {"best_of": 3}, {"min_p": 0.1}]
 )
 def test_an_unsupported_parameter_is_refused_by_name(client, options):
     with pytest.raises(openai.BadRequestError, match=next(iter(options))):

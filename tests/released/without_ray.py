@@ -9,8 +9,9 @@ from dataclasses import replace
 import uvicorn
 
 from modelyard.config.file import ConfigFile
+from modelyard.config.schema import Limits
 from modelyard.core.calls import Completions, DescribeCall, GenerateCall, Reply, ScoreCall
-from modelyard.core.contracts import LoadOptions
+from modelyard.core.contracts import ignore_progress
 from modelyard.core.errors import ModelyardError
 from modelyard.core.generation import Piece
 from modelyard.core.status import HostStatus, ModelStatus, ReplicaStatus
@@ -18,9 +19,9 @@ from modelyard.core.versions import resolve_label
 from modelyard.gateway.backend import Observer
 from modelyard.gateway.gateway import Gateway
 from modelyard.hosting.loaded_model import LoadedModel
+from modelyard.hosting.loading import load_runtime
 from modelyard.protocols.http_app import build_http_app
 from modelyard.protocols.wire.keys import ApiKeys
-from modelyard.sources.fetch import fetch
 from modelyard.sources.versions import list_versions
 
 
@@ -33,8 +34,10 @@ class Replica:
         sources = {number: version.source for number, version in listed.items()}
         if config.min_replicas and not sources:
             sources = {1: config.source}
-        options = LoadOptions(config.batch_size, config.precision)
-        self.runtimes = {n: config.runtime.load(fetch(s), options) for n, s in sources.items()}
+        self.runtimes = {
+            number: load_runtime(config, source, Limits(), 0, ignore_progress)
+            for number, source in sources.items()
+        }
         self.models = {n: LoadedModel(name, config, n, r) for n, r in self.runtimes.items()}
 
     def status(self):
@@ -47,7 +50,9 @@ class Replica:
         return [self._reply(call) for call in calls]
 
     async def stream(self, call):
-        yield self._reply(call).answer
+        if isinstance(answer := self._reply(call).answer, ModelyardError):
+            raise answer
+        yield answer
 
     def _reply(self, call):
         number = resolve_label(self.name, self.config.labels, call.version or 1)

@@ -1,7 +1,8 @@
 """A checkpoint's own tokenizer, in the form that the engine takes."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,7 @@ class CheckpointTokenizer:
             raise LoadError(f"{folder} has no tokenizer", remedy)
         self._backend.no_truncation()
         self._backend.no_padding()
+        self.wrapper = wrapper
         self._byte_level = isinstance(self._backend.decoder, ByteLevel)
         self.max_token_characters: int = max(map(len, self._backend.get_vocab()))
         self.start_token: int | None = wrapper.bos_token_id
@@ -59,20 +61,64 @@ class CheckpointTokenizer:
     def _continuing(self) -> Tokenizer:
         return _without_prefix_space(self._backend)
 
-    def decode(self, tokens: Sequence[int]) -> str:
-        return str(self._backend.decode(tokens, skip_special_tokens=False))
+    def decode(self, tokens: Sequence[int], *, skip_special_tokens: bool = False) -> str:
+        return str(self._backend.decode(tokens, skip_special_tokens=skip_special_tokens))
+
+    @cached_property
+    def special_tokens(self) -> dict[str, int]:
+        added = self._backend.get_added_tokens_decoder()
+        return {token.content: number for number, token in added.items() if token.special}
+
+    def encode_as_written(self, text: str) -> list[int]:
+        """Adds no start token: a chat template writes its own."""
+        return list(self._backend.encode(text, add_special_tokens=False).ids)
+
+    def encode_literally(self, text: str, markers: re.Pattern[str], escape: str = "") -> list[int]:
+        """Only what `markers` matches is a special token. `escape` is taken out of the rest."""
+        first, *rest = markers.split(text)
+        tokens = self._literal.encode(first.replace(escape, ""), add_special_tokens=False).ids
+        for marker, after in zip(rest[::2], rest[1::2], strict=True):
+            tokens.append(self.special_tokens[marker])
+            tokens += self._literal.encode(after.replace(escape, ""), add_special_tokens=False).ids
+        return list(tokens)
+
+    @cached_property
+    def _literal(self) -> Tokenizer:
+        twin = Tokenizer.from_str(self._continuing.to_str())
+        twin.encode_special_tokens = True
+        return twin
+
+    @property
+    def spells_any_byte(self) -> bool:
+        return self._byte_level or self._backend.token_to_id("<0x00>") is not None
+
+    def spell(self, token: int) -> bytes:
+        """What it adds to a text, if the tokenizer `spells_any_byte`."""
+        spelling: str = self._backend.id_to_token(token) or ""
+        if self._byte_level:
+            is_mapped = set(spelling) <= _BYTE_OF.keys()
+            return bytes(map(_BYTE_OF.__getitem__, spelling)) if is_mapped else spelling.encode()
+        if byte := re.fullmatch("<0x([0-9A-F]{2})>", spelling):
+            return bytes.fromhex(byte[1])
+        return spelling.replace("▁", " ").encode()
 
     def label(self, token: int) -> str:
-        """Part of a character is written as OpenAI writes it: `bytes:\\xe2\\x80`."""
         spelling: str | None = self._backend.id_to_token(token)
         if spelling is None:
             return f"token_id:{token}"
-        if not self._byte_level:
-            return spelling
-        text = self.decode([token])
-        if "\ufffd" in text and set(spelling) <= _BYTE_OF.keys():
-            return "bytes:" + "".join(f"\\x{_BYTE_OF[letter]:02x}" for letter in spelling)
-        return text
+        return label_bytes(self.spell(token)) if self._byte_level else spelling
+
+
+def label_bytes(spelt: bytes) -> str:
+    """Part of a character is written as OpenAI writes it: `bytes:\\xe2\\x80`."""
+    text = spelt.decode(errors="replace")
+    return "bytes:" + "".join(f"\\x{byte:02x}" for byte in spelt) if "\ufffd" in text else text
+
+
+def any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    """Matches the longest of them, as one group."""
+    ordered = sorted(texts, key=len, reverse=True)
+    return re.compile(f"({'|'.join(map(re.escape, ordered)) or '(?!)'})")
 
 
 def _without_prefix_space(backend: Tokenizer) -> Tokenizer:

@@ -105,6 +105,9 @@ def infer(
     ignore_eos: Annotated[
         bool, _option("Decoding", "Go on past the end token.", "--ignore-eos")
     ] = False,
+    skip_special_tokens: Annotated[
+        bool | None, _option("Decoding", "Leave them out of the text.", default="only for T5")
+    ] = None,
     dimensions: Annotated[int | None, _option("Model", "Shorten embeddings to this many.")] = None,
     prompt_name: Annotated[
         str | None, _option("Model", "One of an encoder's prompts, such as query.")
@@ -118,6 +121,8 @@ def infer(
         "input_fields": [name.strip() for names in input_fields or () for name in names.split(",")],
     }
     del options["as_json"]
+    # A flag that is left out says nothing, so the model's `defaults` may.
+    options |= {name: options[name] or None for name in ("truncate", "ignore_eos", "stop")}
     with reported_failures():
         summary = offline.infer(**options, progress=True)
     if as_json:

@@ -2,13 +2,14 @@
 
 from modelyard.client.asynchronous import AsyncClient
 from modelyard.client.blocking import Client
-from modelyard.client.completions import Completion, Options
+from modelyard.client.completions import ChatOptions, Completion, Options
 from modelyard.client.connection import Unreachable
 from modelyard.core.calls import Entity, LabelScore, Ranked
-from modelyard.core.generation import TokenLogprob
+from modelyard.core.generation import TokenLogprob, ToolCall
 
 __all__ = [
     "AsyncClient",
+    "ChatOptions",
     "Client",
     "Completion",
     "Entity",
@@ -16,5 +17,6 @@ __all__ = [
     "Options",
     "Ranked",
     "TokenLogprob",
+    "ToolCall",
     "Unreachable",
 ]

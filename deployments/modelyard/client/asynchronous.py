@@ -6,7 +6,7 @@ from typing import Any, Self, Unpack, overload
 from numpy.typing import ArrayLike
 
 from modelyard.client import exchanges
-from modelyard.client.completions import Completion, Options, Prompt, Prompts
+from modelyard.client.completions import ChatOptions, Completion, Messages, Options, Prompt, Prompts
 from modelyard.client.transports import Target, transport_to
 from modelyard.core.calls import Entity, LabelScore, Ranked, VersionChoice
 from modelyard.core.tensors import Tensor, Tensors
@@ -33,7 +33,7 @@ class AsyncClient:
         self,
         model: str,
         texts: Sequence[str],
-        truncate: bool = False,
+        truncate: bool | None = None,
         dimensions: int | None = None,
         prompt_name: str | None = None,
     ) -> Tensor:
@@ -42,12 +42,16 @@ class AsyncClient:
         )
 
     async def similarity(
-        self, model: str, query: str, candidates: Sequence[str], truncate: bool = False
+        self, model: str, query: str, candidates: Sequence[str], truncate: bool | None = None
     ) -> list[float]:
         return await self._transport.acall(exchanges.similarity, model, query, candidates, truncate)
 
     async def classify(
-        self, model: str, texts: Sequence[str], top_k: int = 5, truncate: bool = False
+        self,
+        model: str,
+        texts: Sequence[str],
+        top_k: int | None = None,
+        truncate: bool | None = None,
     ) -> list[list[LabelScore]]:
         return await self._transport.acall(exchanges.classify, model, texts, top_k, truncate)
 
@@ -57,14 +61,14 @@ class AsyncClient:
         query: str,
         documents: Sequence[str],
         top_n: int | None = None,
-        truncate: bool = False,
+        truncate: bool | None = None,
     ) -> list[Ranked]:
         return await self._transport.acall(
             exchanges.rerank, model, query, documents, top_n, truncate
         )
 
     async def tag(
-        self, model: str, texts: Sequence[str], truncate: bool = False
+        self, model: str, texts: Sequence[str], truncate: bool | None = None
     ) -> list[list[Entity]]:
         return await self._transport.acall(exchanges.tag, model, texts, truncate)
 
@@ -94,8 +98,26 @@ class AsyncClient:
     ) -> Completion | list[Completion]:
         return await self._transport.acall(exchanges.generate, model, prompt, **options)
 
+    @overload
+    async def chat(
+        self, model: str, messages: Messages, **options: Unpack[ChatOptions]
+    ) -> Completion: ...
+    @overload
+    async def chat(
+        self, model: str, messages: Messages, *, n: int, **options: Unpack[ChatOptions]
+    ) -> Completion | list[Completion]: ...
+    async def chat(
+        self, model: str, messages: Messages, **options: Any
+    ) -> Completion | list[Completion]:
+        return await self._transport.acall(exchanges.chat, model, messages, **options)
+
     def stream(
-        self, model: str, prompt: Prompt | Prompts, *, n: int = 1, **options: Unpack[Options]
+        self,
+        model: str,
+        prompt: Prompt | Prompts | Messages,
+        *,
+        n: int = 1,
+        **options: Unpack[ChatOptions],
     ) -> AsyncGenerator[Completion]:
         return self._transport.astream(model, prompt, n=n, **options)
 

@@ -6,7 +6,7 @@ from typing import Any, Self, Unpack, overload
 from numpy.typing import ArrayLike
 
 from modelyard.client import exchanges
-from modelyard.client.completions import Completion, Options, Prompt, Prompts
+from modelyard.client.completions import ChatOptions, Completion, Messages, Options, Prompt, Prompts
 from modelyard.client.transports import Target, transport_to
 from modelyard.core.calls import Entity, LabelScore, Ranked, VersionChoice
 from modelyard.core.tensors import Tensor, Tensors
@@ -38,7 +38,7 @@ class Client:
         self,
         model: str,
         texts: Sequence[str],
-        truncate: bool = False,
+        truncate: bool | None = None,
         dimensions: int | None = None,
         prompt_name: str | None = None,
     ) -> Tensor:
@@ -48,13 +48,17 @@ class Client:
         )
 
     def similarity(
-        self, model: str, query: str, candidates: Sequence[str], truncate: bool = False
+        self, model: str, query: str, candidates: Sequence[str], truncate: bool | None = None
     ) -> list[float]:
         """Cosines, or a cross-encoder's scores, in the candidates' order."""
         return self._transport.call(exchanges.similarity, model, query, candidates, truncate)
 
     def classify(
-        self, model: str, texts: Sequence[str], top_k: int = 5, truncate: bool = False
+        self,
+        model: str,
+        texts: Sequence[str],
+        top_k: int | None = None,
+        truncate: bool | None = None,
     ) -> list[list[LabelScore]]:
         """For each text, its best labels, best first."""
         return self._transport.call(exchanges.classify, model, texts, top_k, truncate)
@@ -65,12 +69,14 @@ class Client:
         query: str,
         documents: Sequence[str],
         top_n: int | None = None,
-        truncate: bool = False,
+        truncate: bool | None = None,
     ) -> list[Ranked]:
         """The documents' indices and scores, best first."""
         return self._transport.call(exchanges.rerank, model, query, documents, top_n, truncate)
 
-    def tag(self, model: str, texts: Sequence[str], truncate: bool = False) -> list[list[Entity]]:
+    def tag(
+        self, model: str, texts: Sequence[str], truncate: bool | None = None
+    ) -> list[list[Entity]]:
         """For each text, its entities in order."""
         return self._transport.call(exchanges.tag, model, texts, truncate)
 
@@ -98,10 +104,27 @@ class Client:
         """A list comes back for a list of prompts, or for `n` above 1."""
         return self._transport.call(exchanges.generate, model, prompt, **options)
 
+    @overload
+    def chat(
+        self, model: str, messages: Messages, **options: Unpack[ChatOptions]
+    ) -> Completion: ...
+    @overload
+    def chat(
+        self, model: str, messages: Messages, *, n: int, **options: Unpack[ChatOptions]
+    ) -> Completion | list[Completion]: ...
+    def chat(self, model: str, messages: Messages, **options: Any) -> Completion | list[Completion]:
+        """The assistant's answer. A list comes back for `n` above 1."""
+        return self._transport.call(exchanges.chat, model, messages, **options)
+
     def stream(
-        self, model: str, prompt: Prompt | Prompts, *, n: int = 1, **options: Unpack[Options]
+        self,
+        model: str,
+        prompt: Prompt | Prompts | Messages,
+        *,
+        n: int = 1,
+        **options: Unpack[ChatOptions],
     ) -> Generator[Completion]:
-        """Pieces as they are generated. Closing the generator cancels the rest."""
+        """Pieces of a completion, or of the answer to messages. Closing it cancels the rest."""
         return self._transport.stream(model, prompt, n=n, **options)
 
     def score(self, model: str, inputs: Sequence[str], targets: Sequence[str]) -> list[float]:

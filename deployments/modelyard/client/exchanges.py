@@ -14,6 +14,7 @@ import orjson
 
 from modelyard.client.completions import Completion
 from modelyard.client.connection import Post, Unreachable
+from modelyard.config.chat import is_conversation, parse_chat
 from modelyard.config.decoding import DecodingOptions
 from modelyard.config.mistakes import parse_request
 from modelyard.config.schema import Limits
@@ -51,7 +52,7 @@ Method = Callable[..., Exchange[Result]]
 def embed(
     model: str,
     texts: Sequence[str],
-    truncate: bool,
+    truncate: bool | None,
     dimensions: int | None = None,
     prompt_name: str | None = None,
 ) -> Exchange[Tensor]:
@@ -59,22 +60,22 @@ def embed(
         rows = (base64.b64decode(row["embedding"]) for row in answer["data"])
         return np.stack([np.frombuffer(row, "<f4") for row in rows])
 
-    body = {"model": model, "input": texts, "truncate": truncate, "encoding_format": "base64"}
-    options = {"dimensions": dimensions, "prompt_name": prompt_name}
+    body: dict[str, object] = {"model": model, "input": texts, "encoding_format": "base64"}
+    options = {"truncate": truncate, "dimensions": dimensions, "prompt_name": prompt_name}
     # An earlier release of the server refuses a field that it does not know.
     body |= {name: value for name, value in options.items() if value is not None}
     return _in_json("/v1/embeddings", body, read)
 
 
 def similarity(
-    model: str, query: str, candidates: Sequence[str], truncate: bool
+    model: str, query: str, candidates: Sequence[str], truncate: bool | None
 ) -> Exchange[list[float]]:
     body = {"model": model, "query": query, "candidates": candidates, "truncate": truncate}
     return _in_json("/v1/similarity", body, lambda answer: answer["scores"])
 
 
 def classify(
-    model: str, texts: Sequence[str], top_k: int, truncate: bool
+    model: str, texts: Sequence[str], top_k: int | None, truncate: bool | None
 ) -> Exchange[list[list[LabelScore]]]:
     def read(answer: Any) -> list[list[LabelScore]]:
         return [[LabelScore(r["label"], r["score"]) for r in row] for row in answer["results"]]
@@ -84,7 +85,7 @@ def classify(
 
 
 def rerank(
-    model: str, query: str, documents: Sequence[str], top_n: int | None, truncate: bool
+    model: str, query: str, documents: Sequence[str], top_n: int | None, truncate: bool | None
 ) -> Exchange[list[Ranked]]:
     def read(answer: Any) -> list[Ranked]:
         return [Ranked(one["index"], one["relevance_score"]) for one in answer["results"]]
@@ -93,7 +94,7 @@ def rerank(
     return _in_json("/v1/rerank", {**body, "top_n": top_n, "truncate": truncate}, read)
 
 
-def tag(model: str, texts: Sequence[str], truncate: bool) -> Exchange[list[list[Entity]]]:
+def tag(model: str, texts: Sequence[str], truncate: bool | None) -> Exchange[list[list[Entity]]]:
     def read(answer: Any) -> list[list[Entity]]:
         return [
             [Entity(*(one[n] for n in Entity._fields)) for one in row] for row in answer["results"]
@@ -143,7 +144,18 @@ def generate(model: str, prompt: Any, **options: Any) -> Exchange[Completion | l
     return _in_json("/v1/completions", _completion_body(model, prompt, options), read)
 
 
+def chat(model: str, messages: Any, **options: Any) -> Exchange[Completion | list[Completion]]:
+    def read(answer: Any) -> Completion | list[Completion]:
+        completions = [Completion.of_choice(choice) for choice in answer["choices"]]
+        return completions[0] if len(completions) == 1 else completions
+
+    return _in_json("/v1/chat/completions", _chat_body(model, messages, options), read)
+
+
 def stream(model: str, prompt: Any, **options: Any) -> Post:
+    if is_conversation(prompt):
+        body = _chat_body(model, prompt, options) | {"stream": True}
+        return Post("/v1/chat/completions", _encode(body))
     body = _completion_body(model, prompt, options) | {"stream": True}
     return Post("/v1/completions", _encode(body))
 
@@ -164,7 +176,8 @@ class Events:
                 kind = _STREAM_ERRORS.get(error["code"] or error["type"], errors.InferenceFailed)
                 raise kind(error["message"])
             else:
-                yield from map(Completion.of_choice, content["choices"])
+                pieces = map(Completion.of_choice, content["choices"])
+                yield from (piece for piece in pieces if piece.says_something)
 
     def check_complete(self) -> None:
         if not self._is_complete:
@@ -174,6 +187,11 @@ class Events:
 def _completion_body(model: str, prompt: Any, options: dict[str, Any]) -> dict[str, Any]:
     parse_request(DecodingOptions, options)  # The route takes more than a handle does.
     return {"model": model, "prompt": prompt, **options}
+
+
+def _chat_body(model: str, messages: Any, options: dict[str, Any]) -> dict[str, Any]:
+    parse_chat(messages, options)
+    return {"model": model, "messages": messages, **options}
 
 
 def _read_tensors(response: httpx.Response) -> Tensors:

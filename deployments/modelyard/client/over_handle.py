@@ -41,13 +41,13 @@ class OverHandle:
     def stream(self, /, *arguments: Any, **options: Any) -> Generator[Completion]:
         allow_blocking_calls(self._handle)
         with self._sent("stream", arguments, options) as pieces:
-            yield from map(Completion.of_piece, filter(_says_something, pieces))
+            yield from (one for one in map(Completion.of_piece, pieces) if one.says_something)
 
     async def astream(self, /, *arguments: Any, **options: Any) -> AsyncGenerator[Completion]:
         with self._sent("stream", arguments, options) as pieces:
             while piece := await asyncio.wait_for(anext(pieces, None), self._timeout):
-                if _says_something(piece):
-                    yield Completion.of_piece(piece)
+                if (completion := Completion.of_piece(piece)).says_something:
+                    yield completion
 
     def close(self) -> None:
         """The handle is its owner's."""
@@ -82,10 +82,6 @@ def _translated_failures() -> Iterator[None]:
         raise Overloaded(str(error)) from None
     except (RayError, RayServeException) as error:
         raise Unreachable(f"No answer from the ingress ({summarize(error)}).") from error
-
-
-def _says_something(piece: Piece) -> bool:
-    return bool(piece.text or piece.logprobs or piece.finish_reason)
 
 
 def _as_over_http(value: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, StringConstraints, ValidationError, model_validator
 
+from modelyard.config.chat import ChatOptions
 from modelyard.config.decoding import DecodingOptions
 from modelyard.config.mistakes import Mistake, Strict, mistakes_in, nearest
 from modelyard.config.references import Reference, references_in, unclosed_references_in
@@ -23,12 +24,19 @@ class _Operation(NamedTuple):
 
 
 _DECODING = tuple(name for name in DecodingOptions.model_fields if name not in ("n", "logprobs"))
+_CHAT = tuple(
+    name
+    for name in ChatOptions.model_fields
+    if name not in ("messages", "n", "echo", "logprobs", "top_logprobs")
+)
 OPERATIONS = {
     "embed": _Operation(
         ("input",), ("truncate", "dimensions", "prompt_name"), ("vector", "vectors")
     ),
     "similarity": _Operation(
-        ("query", "candidates"), ("truncate",), ("scores", "best", "best_score", "ranked")
+        ("query", "candidates"),
+        ("truncate", "top_n"),
+        ("scores", "best", "best_score", "ranked", "texts"),
     ),
     "classify": _Operation(("input",), ("top_k", "truncate"), ("label", "score", "results")),
     "rerank": _Operation(
@@ -39,6 +47,7 @@ OPERATIONS = {
     "tag": _Operation(("input",), ("truncate",), ("entities", "results")),
     "predict": _Operation(("inputs",), ("signature", "version"), ("outputs",)),
     "generate": _Operation(("prompt",), _DECODING, ("text", "texts", "finish_reason")),
+    "chat": _Operation(("messages",), _CHAT, ("text", "finish_reason", "tool_calls")),
     "score": _Operation(("inputs", "targets"), (), ("score", "scores")),
 }
 
@@ -64,7 +73,7 @@ class Condition(Strict):
 class Step(Strict):
     model: str
     call: Literal[
-        "embed", "similarity", "classify", "rerank", "tag", "predict", "generate", "score"
+        "embed", "similarity", "classify", "rerank", "tag", "predict", "generate", "chat", "score"
     ]
     args: dict[str, Any]
     when: Condition | None = None
@@ -83,9 +92,19 @@ class Step(Strict):
             yield Mistake((name,), f"unknown key; {nearest(name, required + optional)}")
         literal = {name: v for name, v in self.args.items() if not any(references_in(v))}
         try:
-            DecodingOptions.model_validate({n: literal[n] for n in _DECODING if n in literal})
+            if self.call == "chat":
+                ChatOptions.model_validate(self._chat_arguments(literal))
+            else:
+                DecodingOptions.model_validate({n: literal[n] for n in _DECODING if n in literal})
         except ValidationError as error:
             yield from mistakes_in(error)
+
+    def _chat_arguments(self, literal: dict[str, Any]) -> dict[str, Any]:
+        """Those that can be checked before their references are filled in."""
+        known = {name: literal[name] for name in ("messages", *_CHAT) if name in literal}
+        if "tools" in self.args.keys() - known:
+            known.pop("tool_choice", None)
+        return {"messages": [{"role": "user", "content": ""}]} | known
 
 
 class Pipeline(Strict):

@@ -20,6 +20,7 @@ from pydantic import (
     model_validator,
 )
 
+from modelyard.config.defaults import check_defaults
 from modelyard.config.mistakes import Mistake, Strict, mistakes_in, nearest, raise_mistakes
 from modelyard.config.pipelines import Pipeline
 from modelyard.core.contracts import Precision
@@ -108,6 +109,7 @@ class ModelConfig(Scaled):
     labels: dict[str, NonNegativeInt] = Field(default_factory=dict)
     traffic: dict[VersionOrLabel, NonNegativeFloat] = Field(default_factory=dict)
     poll_seconds: PositiveFloat = 2.0
+    defaults: Literal["checkpoint"] | dict[str, Any] = Field(default_factory=dict)
 
     @field_validator("type")
     @classmethod
@@ -143,6 +145,12 @@ class ModelConfig(Scaled):
         if key == "precision" and value == "int8" and RUNTIMES[model_type].refuses_int8:
             raise ValueError(f"int8 is for the types {', '.join(hugging_face_types())}")
         return value
+
+    @field_validator("defaults", mode="before")
+    @classmethod
+    def _check_defaults(cls, defaults: object, info: ValidationInfo) -> object:
+        check_defaults(defaults, RUNTIMES.get(info.data.get("type", "")))
+        return defaults
 
     @field_validator("traffic")
     @classmethod

@@ -48,6 +48,8 @@ class LoadOptions:
     """How much of its card's memory a model on a GPU may take."""
     cache_bytes: int | None = None
     """For a language model's keys and values. None sizes them from the memory that is free."""
+    checkpoint_defaults: bool = False
+    """Whether generation_config.json fills the fields that a request leaves out."""
 
 
 TextTask = Literal["embed", "classify", "rerank", "tag"]
@@ -130,7 +132,10 @@ class LanguageRuntime(Protocol[Job, Pair]):
     def device(self) -> str: ...
 
     def prepare(self, request: GenerationRequest, sink: Sink) -> Job:
-        """Tokenise and check a request, without queueing it. Raises `InvalidRequest`."""
+        """Tokenise and check a request, without queueing it. Raises `InvalidRequest`.
+
+        The job's `request` has the model's defaults filled in.
+        """
 
     def submit(self, jobs: Sequence[Job]) -> None:
         """Queue jobs, and return at once. Those that come together are prefilled together."""

@@ -2,10 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from itertools import groupby
+from typing import Any, Literal, NamedTuple, Self
 
-FinishReason = Literal["stop", "length"]
-Prompt = str | tuple[int, ...]
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    """A prompt that the model's chat template writes. As JSON, it pickles at once."""
+
+    variables: str
+    """The template's: `messages`, and perhaps `tools` and others."""
+    functions: tuple[tuple[str, str], ...] = ()
+    """Those that the answer may call: a name, and the JSON schema of its arguments."""
+    must_call: bool = False
+    parallel_calls: bool = True
+
+    def __len__(self) -> int:
+        return len(self.variables)
+
+
+FinishReason = Literal["stop", "length", "tool_calls"]
+Prompt = str | tuple[int, ...] | Conversation
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,9 +56,20 @@ class GenerationRequest:
     """Tokens that another replica streamed before it died. The pieces go on after them."""
     cache_scope: str | None = ""
     """Only requests of one scope share cached prefixes. None shares with no request."""
+    logit_bias: tuple[tuple[int, float], ...] = ()
+    """Up to MAX_LOGIT_BIASES different tokens, and what is added to each one's logit."""
+    skip_special_tokens: bool | None = None
+    """None skips them in a chat's and an encoder-decoder's answer, and keeps them otherwise."""
+    json_schema: str | None = None
+    """As JSON. Only tokens that can lead to a valid answer are chosen."""
+    max_length: int | None = None
+    """In place of `max_tokens`: until it and the prompt have this many, or fill the context."""
+    unset: frozenset[str] = field(default=frozenset(), compare=False)
+    """The fields that its caller left out, which a checkpoint's own defaults may fill."""
 
 
 MAX_LOGPROBS = 20
+MAX_LOGIT_BIASES = 1024
 SEED_RANGE = 2**63
 # Far apart, so that choice 1 of one seed is not choice 0 of the next.
 _SEED_STRIDE = 0x9E3779B97F4A7C15
@@ -82,6 +110,22 @@ class TokenLogprob:
     top: dict[str, float] | None = None
 
 
+class ToolCall(NamedTuple):
+    """A call, or the next part of its arguments. Only its first part has the id and the name."""
+
+    number: int
+    id: str
+    name: str
+    arguments: str
+
+
+def join_calls(parts: Sequence[ToolCall]) -> tuple[ToolCall, ...]:
+    calls = (list(group) for _, group in groupby(parts, lambda part: part.number))
+    return tuple(
+        call[0]._replace(arguments="".join(part.arguments for part in call)) for call in calls
+    )
+
+
 @dataclass(frozen=True, slots=True)
 class Piece:
     """The next part of a completion; a whole completion is its pieces joined."""
@@ -101,6 +145,7 @@ class Piece:
     """When the completion got its slot, on the engine's `time.monotonic`. Not kept by `join`."""
     cached_tokens: int = field(default=0, kw_only=True, compare=False)
     """How many of `prompt_tokens` were found in the cache."""
+    tool_calls: tuple[ToolCall, ...] = field(default=(), kw_only=True)
 
     @classmethod
     def join(cls, pieces: Sequence[Self]) -> Self:
@@ -114,4 +159,5 @@ class Piece:
             index=last.index,
             end_token=last.end_token,
             cached_tokens=last.cached_tokens,
+            tool_calls=join_calls([call for piece in pieces for call in piece.tool_calls]),
         )

@@ -8,7 +8,7 @@ import numpy as np
 from modelyard.config.schema import Limits
 from modelyard.core.calls import SOLE_INPUT, PredictCall
 from modelyard.core.errors import InvalidRequest, TooLarge, excerpt
-from modelyard.core.generation import Prompt
+from modelyard.core.generation import Conversation, Prompt
 from modelyard.core.tensors import PackedTensor, Tensor, string_tensor
 from modelyard.core.versions import version_choice
 
@@ -25,6 +25,16 @@ def as_flag(field: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise InvalidRequest(f"{field}: should be true or false, got {excerpt(value)}")
     return value
+
+
+def as_count(field: str, value: object) -> int:
+    if type(value) is not int or value < 1:
+        raise InvalidRequest(f"{field}: should be an integer above 0, got {excerpt(value)}")
+    return value
+
+
+def as_optional_count(field: str, value: object) -> int | None:
+    return None if value is None else as_count(field, value)
 
 
 def as_text(field: str, value: object) -> str:
@@ -46,7 +56,9 @@ def as_texts(field: str, value: object, limits: Limits) -> tuple[str, ...]:
 
 
 def as_prompts(value: object, limits: Limits) -> list[Prompt]:
-    """OpenAI's four forms: text, token ids, or a list of either."""
+    """OpenAI's four forms: text, token ids, or a list of either. Or a conversation."""
+    if isinstance(value, Conversation):
+        return [value]
     if isinstance(value, str):
         return [as_text("prompt", value)]
     items = _as_items("prompt", value, "text, token ids, or a list of either", limits)

@@ -38,7 +38,15 @@ from modelyard.core.calls import (
 from modelyard.core.errors import InvalidRequest, ModelUnavailable, NotFound, excerpt
 from modelyard.core.status import ModelStatus
 from modelyard.core.versions import ONLY_VERSION
-from modelyard.gateway.arguments import as_flag, as_prompts, as_text, as_texts, check_rows
+from modelyard.gateway.arguments import (
+    as_count,
+    as_flag,
+    as_optional_count,
+    as_prompts,
+    as_text,
+    as_texts,
+    check_rows,
+)
 from modelyard.gateway.backend import Backend, Observer
 from modelyard.gateway.route import Route
 from modelyard.sources.versions import list_versions
@@ -52,6 +60,7 @@ _STOP_POLL_SECONDS = 0.1
 _LAST_WRITE_SECONDS = 0.5
 # Fewer become objects in less time than a thread's hand-over is worth.
 _INLINE_LABELS = 2000
+_TOP_LABELS = 5
 
 _admitted = ContextVar("admitted", default=False)
 caller = ContextVar("caller", default="")
@@ -61,7 +70,10 @@ Observed = TypeVar("Observed")
 
 
 class Gateway:
-    """Arguments typed `object` come straight from a client, and are checked here."""
+    """Arguments typed `object` come straight from a client, and are checked here.
+
+    An option that is None takes the model's default.
+    """
 
     def __init__(
         self, config: ClusterConfig, backends: Mapping[str, Backend], observer: Observer
@@ -138,26 +150,27 @@ class Gateway:
         self,
         model: str,
         texts: object,
-        truncate: object = False,
+        truncate: object = None,
         dimensions: object = None,
         prompt_name: object = None,
     ) -> Embeddings:
         def call() -> EmbedCall:
+            prompt = self._given(model, "prompt_name", prompt_name)
             return EmbedCall(
                 self._texts("input", texts),
-                as_flag("truncate", truncate),
-                _as_optional_count("dimensions", dimensions),
-                None if prompt_name is None else as_text("prompt_name", prompt_name),
+                self._truncates(model, truncate),
+                as_optional_count("dimensions", self._given(model, "dimensions", dimensions)),
+                None if prompt is None else as_text("prompt_name", prompt),
             )
 
         return cast(Embeddings, await self._open_route(model).call("embed", call))
 
     async def similarity(
-        self, model: str, query: object, candidates: object, truncate: object = False
+        self, model: str, query: object, candidates: object, truncate: object = None
     ) -> list[float]:
         def call() -> SimilarityCall:
             texts = (*self._texts("candidates", candidates), as_text("query", query))
-            return SimilarityCall(texts, as_flag("truncate", truncate))
+            return SimilarityCall(texts, self._truncates(model, truncate))
 
         answer = await self._open_route(model).call("similarity", call)
         if isinstance(answer, PairScores):
@@ -168,7 +181,7 @@ class Gateway:
         return cast(list[float], cosines.clip(-1, 1).tolist())
 
     async def classify(
-        self, model: str, texts: object, top_k: object = 5, truncate: object = False
+        self, model: str, texts: object, top_k: object = None, truncate: object = None
     ) -> list[list[LabelScore]]:
         answer = await self.classifications(model, texts, top_k, truncate)
         is_small = math.prod(answer.scores.shape) < _INLINE_LABELS
@@ -178,8 +191,10 @@ class Gateway:
         self, model: str, texts: object, top_k: object, truncate: object
     ) -> Classifications:
         def call() -> ClassifyCall:
-            count = _as_count("top_k", top_k)
-            return ClassifyCall(self._texts("input", texts), as_flag("truncate", truncate), count)
+            count = as_count("top_k", self._given(model, "top_k", top_k, _TOP_LABELS))
+            return ClassifyCall(
+                self._texts("input", texts), self._truncates(model, truncate), count
+            )
 
         return cast(Classifications, await self._open_route(model).call("classify", call))
 
@@ -189,26 +204,27 @@ class Gateway:
         query: object,
         documents: object,
         top_n: object = None,
-        truncate: object = False,
+        truncate: object = None,
         max_tokens_per_doc: object = None,
     ) -> tuple[list[Ranked], int]:
         """The ranking, and how many tokens the model read."""
+        top_n = self._given(model, "top_n", top_n)
 
         def call() -> RerankCall:
-            _as_optional_count("top_n", top_n)
+            as_optional_count("top_n", top_n)
             return RerankCall(
                 self._texts("documents", documents),
-                as_flag("truncate", truncate),
+                self._truncates(model, truncate),
                 as_text("query", query),
-                _as_optional_count("max_tokens_per_doc", max_tokens_per_doc),
+                as_optional_count("max_tokens_per_doc", max_tokens_per_doc),
             )
 
         answer: PairScores = await self._open_route(model).call("rerank", call)
         return answer.ranking(cast(int | None, top_n)), answer.tokens
 
-    async def tag(self, model: str, texts: object, truncate: object = False) -> list[list[Entity]]:
+    async def tag(self, model: str, texts: object, truncate: object = None) -> list[list[Entity]]:
         def call() -> TagCall:
-            return TagCall(self._texts("input", texts), as_flag("truncate", truncate))
+            return TagCall(self._texts("input", texts), self._truncates(model, truncate))
 
         return cast(list[list[Entity]], await self._open_route(model).call("tag", call))
 
@@ -226,14 +242,16 @@ class Gateway:
     async def generate(
         self, model: str, prompt: object, options: DecodingOptions, version: VersionChoice = None
     ) -> Completions:
-        call = partial(self._generation, prompt, options, version)
+        call = partial(self._generation, model, prompt, options, version)
         return cast(Completions, await self._open_route(model).call("generate", call))
 
     def stream(
         self, model: str, prompt: object, options: DecodingOptions, version: VersionChoice = None
     ) -> AsyncGenerator[Completions]:
         """Close the stream when done with it: that frees its slots."""
-        return self._open_route(model).stream(partial(self._generation, prompt, options, version))
+        return self._open_route(model).stream(
+            partial(self._generation, model, prompt, options, version)
+        )
 
     async def score(self, model: str, inputs: object, targets: object) -> list[float]:
         def call() -> ScoreCall:
@@ -317,22 +335,20 @@ class Gateway:
     def _open_requests(self, name: str) -> int:
         return sum(route.open_requests for route in self._all_routes() if route.name == name)
 
+    def _given(self, model: str, field: str, value: object, otherwise: object = None) -> object:
+        """The caller's value, or else the model's default."""
+        return self.route(model).defaults.get(field, otherwise) if value is None else value
+
+    def _truncates(self, model: str, truncate: object) -> bool:
+        return as_flag("truncate", self._given(model, "truncate", truncate, False))
+
     def _texts(self, field: str, value: object) -> tuple[str, ...]:
         return as_texts(field, value, self.limits)
 
     def _generation(
-        self, prompt: object, options: DecodingOptions, version: VersionChoice
+        self, model: str, prompt: object, options: DecodingOptions, version: VersionChoice
     ) -> GenerateCall:
+        options = options.with_defaults(self.route(model).defaults)
         prompts = as_prompts(prompt, self.limits)
         check_rows("prompt times n", len(prompts) * options.n, self.limits)
         return GenerateCall(options.choices(prompts, caller.get()), version=version)
-
-
-def _as_count(field: str, value: object) -> int:
-    if type(value) is not int or value < 1:
-        raise InvalidRequest(f"{field}: should be an integer above 0, got {excerpt(value)}")
-    return value
-
-
-def _as_optional_count(field: str, value: object) -> int | None:
-    return None if value is None else _as_count(field, value)

@@ -15,6 +15,7 @@ from contextlib import (
 from dataclasses import dataclass, replace
 from typing import Any
 
+from modelyard.config.defaults import default_fields
 from modelyard.config.schema import Limits, ModelConfig
 from modelyard.core.calls import Call, Completions, GenerateCall, Reply
 from modelyard.core.errors import (
@@ -61,7 +62,7 @@ class Route:
 
     def configure(self, config: ModelConfig) -> None:
         """Calls in flight finish on the previous coalescer."""
-        self.config = config
+        self.config, self.defaults = config, default_fields(config.defaults)
         self._coalescer = CallCoalescer(self._backend, config.batch_size if config.batching else 1)
 
     @property

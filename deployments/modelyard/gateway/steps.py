@@ -6,9 +6,10 @@ A singular field is the first text's, since a step usually has only one.
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from modelyard.config.chat import parse_chat
 from modelyard.config.decoding import DecodingOptions
 from modelyard.config.mistakes import parse_request
-from modelyard.gateway.arguments import as_predict_call
+from modelyard.gateway.arguments import as_optional_count, as_predict_call
 from modelyard.gateway.gateway import Gateway
 
 Result = dict[str, Any]
@@ -20,13 +21,25 @@ async def embed(gateway: Gateway, model: str, input: object, **options: Any) -> 
 
 
 async def similarity(
-    gateway: Gateway, model: str, query: object, candidates: Any, **options: Any
+    gateway: Gateway,
+    model: str,
+    query: object,
+    candidates: Any,
+    top_n: object = None,
+    **options: Any,
 ) -> Result:
+    most = as_optional_count("top_n", top_n)
     scores = await gateway.similarity(model, query, candidates, **options)
     texts = [candidates] if isinstance(candidates, str) else candidates
     order = sorted(range(len(scores)), key=lambda index: -scores[index])
-    ranked = [{"text": texts[index], "score": scores[index]} for index in order]
-    return {"scores": scores, "best": texts[order[0]], "best_score": max(scores), "ranked": ranked}
+    ranked = [{"text": texts[index], "score": scores[index]} for index in order[:most]]
+    return {
+        "scores": scores,
+        "best": texts[order[0]],
+        "best_score": max(scores),
+        "ranked": ranked,
+        "texts": [one["text"] for one in ranked],
+    }
 
 
 async def classify(gateway: Gateway, model: str, input: object, **options: Any) -> Result:
@@ -67,6 +80,12 @@ async def generate(gateway: Gateway, model: str, prompt: object, **options: Any)
     return {"text": texts[0], "texts": texts, "finish_reason": pieces[0].finish_reason}
 
 
+async def chat(gateway: Gateway, model: str, messages: object, **options: Any) -> Result:
+    [piece] = (await gateway.generate(model, *parse_chat(messages, options))).pieces
+    calls = [{"name": call.name, "arguments": call.arguments} for call in piece.tool_calls]
+    return {"text": piece.text, "finish_reason": piece.finish_reason, "tool_calls": calls}
+
+
 async def score(gateway: Gateway, model: str, inputs: object, targets: object) -> Result:
     scores = await gateway.score(model, inputs, targets)
     return {"score": scores[0], "scores": scores}
@@ -80,5 +99,6 @@ STEP_CALLS: dict[str, Callable[..., Awaitable[Result]]] = {
     "tag": tag,
     "predict": predict,
     "generate": generate,
+    "chat": chat,
     "score": score,
 }

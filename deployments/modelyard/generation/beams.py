@@ -19,6 +19,7 @@ _NOT_WITH_BEAMS = (
     "frequency_penalty",
     "repetition_penalty",
     "already_generated",
+    "logit_bias",
 )
 
 

@@ -2,24 +2,41 @@
 
 from collections import abc
 from dataclasses import replace
+from functools import partial
 
 from modelyard.core.errors import InvalidRequest
-from modelyard.core.generation import FinishReason, Piece, TokenLogprob
+from modelyard.core.generation import Conversation, FinishReason, Piece, TokenLogprob, ToolCall
 from modelyard.core.moved import formerly
-from modelyard.generation.contract import Choice, Sequence, Tokenizer
+from modelyard.generation.contract import ChatTemplate, Choice, Sequence, Tokenizer
 from modelyard.generation.text import Detokenizer, StopFilter
+from modelyard.generation.tool_calls import CallParser
 
 
 class Completion:
     @formerly(occupant="sequence")
     def __init__(
-        self, sequence: Sequence, tokenizer: Tokenizer, end_tokens: frozenset[int]
+        self,
+        sequence: Sequence,
+        tokenizer: Tokenizer,
+        end_tokens: frozenset[int],
+        chat: ChatTemplate | None = None,
     ) -> None:
+        """`chat` is the template that wrote its prompt, if one did."""
         self._sequence = sequence
-        self._request = sequence.request
+        self._request = request = sequence.request
         self._tokenizer = tokenizer
+        self._label = (chat or tokenizer).label
         self._end_tokens = frozenset() if self._request.ignore_eos else end_tokens
-        self._detokenizer = Detokenizer(tokenizer.decode, after=sequence.prompt)
+        skips = request.skip_special_tokens
+        self._detokenizer = Detokenizer(
+            tokenizer.decode
+            if skips is None
+            else partial(tokenizer.decode, skip_special_tokens=skips),
+            after=() if chat or sequence.source else sequence.prompt,
+        )
+        self._calls = None
+        if chat and isinstance(request.prompt, Conversation) and request.prompt.functions:
+            self._calls = CallParser(chat.call_format, only_first=bool(request.json_schema))
         self._stops = StopFilter(self._request.stop)
         self._prompt_tokens = len(sequence.source or sequence.prompt)
         self._characters = 0
@@ -33,7 +50,7 @@ class Completion:
             if self._finished is not None:
                 raise InvalidRequest("already_generated: goes on past the completion's end")
             if (piece := self._write(Choice(token))).finish_reason:
-                self._finished = replace(piece, text="", token_ids=(), logprobs=())
+                self._finished = replace(piece, text="", token_ids=(), logprobs=(), tool_calls=())
 
     def begin(self, scored: abc.Sequence[Choice]) -> Piece | None:
         """The last piece, if there are no tokens to generate.
@@ -57,6 +74,7 @@ class Completion:
 
     def _prompt_text(self) -> str:
         prompt = self._request.prompt
+        assert not isinstance(prompt, Conversation), "A conversation is never echoed."
         return prompt if isinstance(prompt, str) else self._tokenizer.decode(prompt)
 
     def _echo(self, scored: abc.Sequence[Choice]) -> Piece:
@@ -87,19 +105,25 @@ class Completion:
         if last:
             decoded += self._detokenizer.flush()
         self._characters += len(decoded)
+        calls: tuple[ToolCall, ...] = ()
+        if self._calls:
+            decoded, calls = self._calls.push(decoded, last)
         text = self._stops.push(decoded)
         if last:
             text += self._stops.flush()
 
         reason: FinishReason | None = None
-        if ended or self._stops.stopped:
+        if ended and self._calls and self._calls.count:
+            reason = "tool_calls"
+        elif ended or self._stops.stopped:
             reason = "stop"
         elif last:
             reason = "length"
-        return Piece(text, (choice.token,), entries, reason, self._prompt_tokens, end_token=ended)
+        fields = text, (choice.token,), entries, reason, self._prompt_tokens
+        return Piece(*fields, end_token=ended, tool_calls=calls)
 
     def _entry(self, choice: Choice) -> TokenLogprob:
-        label = self._tokenizer.label
+        label = self._label
         top: dict[str, float] | None = None
         if choice.logprob is not None:
             top = {}

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from modelyard.core.errors import ModelyardError
-from modelyard.core.generation import GenerationRequest
+from modelyard.core.generation import Conversation, GenerationRequest
 from modelyard.core.moved import formerly
+from modelyard.core.tensors import Tensor
+from modelyard.generation.tool_calls import CallFormat
 
 UNREAD = -1
 """Stands for the token that the device last chose for a sequence's slot."""
@@ -31,6 +33,8 @@ class Sequence:
     """How many positions are in the cache, or will be once the steps launched so far have run."""
     unread: int = 0
     """How many tokens follow `generated` that are still on the device."""
+    allowed: Tensor | None = None
+    """Under a grammar: a bit for each token that may come next, in bytes, lowest bit first."""
 
     @property
     def length(self) -> int:
@@ -151,8 +155,25 @@ class Tokenizer(Protocol):
     def encode(self, text: str, *, continuation: bool = False) -> abc.Sequence[int]:
         """A `continuation` is a target to be scored, so no start token or space goes before it."""
 
-    def decode(self, tokens: abc.Sequence[int]) -> str:
+    def decode(self, tokens: abc.Sequence[int], *, skip_special_tokens: bool = ...) -> str:
         """Bytes that are not yet a whole character come out as U+FFFD."""
 
     def label(self, token: int) -> str:
         """The token's name in a list of log-probabilities."""
+
+
+class ChatTemplate(Protocol):
+    """Any thread may call it."""
+
+    @property
+    def call_format(self) -> CallFormat: ...
+
+    @property
+    def end_tokens(self) -> frozenset[int]:
+        """Those that end a turn, besides the model's own."""
+
+    def encode(self, conversation: Conversation, check: Callable[[str], None]) -> abc.Sequence[int]:
+        """Up to the start of the assistant's turn. `check` sees the text before it is tokenised."""
+
+    def label(self, token: int) -> str:
+        """As `Tokenizer.label`, but always what the token adds to the text."""

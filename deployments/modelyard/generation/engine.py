@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeVar
 from modelyard.core.errors import InferenceFailed, ModelUnavailable, ModelyardError, summarize
 from modelyard.core.generation import Piece
 from modelyard.generation.contract import Choice, Outcome, PagedModel, SlotModel
+from modelyard.generation.grammar import wait_for_masks
 from modelyard.generation.page_tables import PageTables
 from modelyard.generation.pages import PagePool
 from modelyard.generation.sampling import is_penalised
@@ -91,6 +92,7 @@ class Engine:
 
     def _next_plan(self) -> Plan | None:
         """Waits for work. None when stopped."""
+        wait_for_masks([job.masks for job in self._scheduler.running])
         with self._changed:
             self._turn_started = None
             self._changed.wait_for(
@@ -102,7 +104,7 @@ class Engine:
             for job in self._scheduler.admit():
                 job.admitted_at = job.admitted_at or now
             self._scheduler.grow()
-            jobs = self._scheduler.running
+            jobs = [job for job in self._scheduler.running if not job.masks or job.masks.is_ready]
             suspects = [job for job in jobs if job.is_suspect]
             return plan_step(suspects[:1] or jobs, self._tables, self._model.chunk_tokens)
 
@@ -147,6 +149,8 @@ class Engine:
                 job.is_suspect = False
                 if piece := job.begin() or (self._advance(job, choices) if choices else None):
                     self._deliver(job, piece)
+        except ModelyardError as error:
+            self._deliver(job, error)
         except Exception as error:
             logger.exception("Decoding a completion failed")
             self._deliver(
@@ -159,6 +163,8 @@ class Engine:
         for sequence in parents:
             sequence.unread -= 1
         if job.search is None:
+            if job.masks:
+                job.masks.advance(choices[0].token)
             return job.completion.extend(choices[0])
         if best := job.search.advance(choices, job.slots):
             return Piece.join([job.completion.extend(choice) for choice in best])
@@ -196,4 +202,4 @@ class Engine:
 def _can_run_ahead(job: Job) -> bool:
     """Whether its next step can be planned without this one's outcome."""
     is_scored = job.sequence.scored_from is not None
-    return not (job.search or job.is_suspect or is_scored or is_penalised(job.sequence.request))
+    return not (job.search or job.masks or job.is_suspect or is_scored or is_penalised(job.request))

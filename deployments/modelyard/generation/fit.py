@@ -4,6 +4,20 @@ from modelyard.core.errors import InvalidRequest
 from modelyard.generation.contract import Sequence
 
 
+def require_room_for_text(field: str, text: str, context: int, token_characters: int) -> None:
+    """Tokenising megabytes takes seconds, so what cannot fit at best is refused unread."""
+    if len(text) > context * token_characters:
+        raise InvalidRequest(
+            f"{field}: {len(text)} characters cannot fit the model's context of {context} tokens"
+        )
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InvalidRequest(
+            f"{field}: expected Unicode text, got a lone surrogate at character {error.start}"
+        ) from None
+
+
 def require_context(sequence: Sequence, context: int, name: str = "context") -> None:
     """With an encoder, the prompt and the completion have a context each."""
     tokens, max_tokens = len(sequence.prompt), sequence.request.max_tokens
@@ -23,6 +37,7 @@ def require_vocabulary(sequence: Sequence, vocabulary: int) -> None:
     for field, tokens in (
         ("prompt", sequence.source or sequence.prompt),
         ("already_generated", sequence.request.already_generated),
+        ("logit_bias", [token for token, _ in sequence.request.logit_bias]),
     ):
         if not tokens or (min(tokens) >= 0 and max(tokens) < vocabulary):
             continue  # A loop in Python over millions of ids would slow the engine's thread.

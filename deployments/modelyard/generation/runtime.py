@@ -3,17 +3,24 @@
 import math
 import queue
 from collections import abc
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
+from typing import Any
 
 from modelyard.core.contracts import Sink, core_groups_of
 from modelyard.core.errors import InvalidRequest, ModelyardError
-from modelyard.core.generation import GenerationRequest, Piece, Prompt
+from modelyard.core.generation import Conversation, GenerationRequest, Piece
 from modelyard.generation.beams import BeamSearch, check_beams
 from modelyard.generation.completion import Completion
-from modelyard.generation.contract import PagedModel, Sequence, SlotModel, Tokenizer
+from modelyard.generation.contract import ChatTemplate, PagedModel, Sequence, SlotModel, Tokenizer
 from modelyard.generation.engine import Engine
+from modelyard.generation.fit import require_room_for_text
+from modelyard.generation.grammar import Grammars, needs_grammar
 from modelyard.generation.scheduler import Job
+
+# A template's variables are JSON, in which a character can take six.
+_JSON_CHARACTERS = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +46,16 @@ class EngineRuntime:
         tokenizer: Tokenizer,
         device: str,
         decoder_start: int | None = None,
+        *,
+        chat: ChatTemplate | None = None,
+        grammars: Grammars | None = None,
+        defaults: abc.Mapping[str, Any] | None = None,
     ) -> None:
-        """With a `decoder_start` token, prompts go to the model's encoder."""
+        """With a `decoder_start` token, prompts go to the model's encoder.
+
+        `defaults` are for the fields that a request has left unset.
+        """
+        self.chat, self._grammars, self._defaults = chat, grammars, defaults or {}
         self.device = device
         self._model = model
         self._tokenizer = tokenizer
@@ -49,20 +64,35 @@ class EngineRuntime:
         self._core_groups: list[EngineRuntime] = []
 
     def prepare(self, request: GenerationRequest, sink: Sink) -> Job:
+        if filled := request.unset & self._defaults.keys():
+            request = replace(request, **{name: self._defaults[name] for name in filled})
         if "" in request.stop:
             raise InvalidRequest("stop: expected text, got an empty string")
         if request.echo and self._decoder_start is not None:
             raise InvalidRequest("echo: this model answers its prompt, and does not continue it")
         check_beams(request, self._model)
-        source, prompt = self._route(self._prompt_tokens(request.prompt, "prompt"))
+        chat, end_tokens = None, self._model.end_tokens
+        if isinstance(request.prompt, Conversation):
+            chat, tokens = self._encode_conversation(request.prompt)
+            end_tokens |= chat.end_tokens
+        else:
+            tokens = self._prompt_tokens(request.prompt, "prompt")
+        source, prompt = self._route(tokens)
+        request = self._settled(request, 0 if source else len(prompt))
+
         scored = request.echo and request.logprobs is not None and not request.already_generated
         sequence = Sequence(request, prompt, 1 if scored else None, source=source)
         self._model.check(sequence)
-        job = self._job(sequence, sink)
+        job = Job(sequence, Completion(sequence, self._tokenizer, end_tokens, chat), sink)
+        if needs_grammar(request):
+            if self._grammars is None:
+                raise InvalidRequest(
+                    "This model cannot be held to a schema. That takes a gpt2 or llama model with "
+                    "an end token, whose tokenizer can spell any byte."
+                )
+            job.masks = self._grammars.start(sequence, end_tokens)
         if request.num_beams > 1:
-            job.search = BeamSearch(
-                sequence, self._model.end_tokens, getattr(self._model, "fork", None)
-            )
+            job.search = BeamSearch(sequence, end_tokens, getattr(self._model, "fork", None))
         return job
 
     def submit(self, jobs: abc.Sequence[Job]) -> None:
@@ -93,7 +123,9 @@ class EngineRuntime:
         answers: queue.SimpleQueue[tuple[int, Piece | ModelyardError]] = queue.SimpleQueue()
 
         def scoring_job(index: int, pair: Pair) -> Job:
-            return self._job(pair.sequence(), lambda answer: answers.put((index, answer)))
+            sequence = pair.sequence()
+            completion = Completion(sequence, self._tokenizer, self._model.end_tokens)
+            return Job(sequence, completion, lambda answer: answers.put((index, answer)))
 
         jobs = (scoring_job(index, pair) for index, pair in enumerate(pairs))
         scores = [0.0] * len(pairs)
@@ -109,7 +141,12 @@ class EngineRuntime:
 
     def core_groups(self) -> abc.Sequence["EngineRuntime"]:
         self._core_groups = self._core_groups or [
-            EngineRuntime(model, self._tokenizer, self.device, self._decoder_start)
+            EngineRuntime(
+                *(model, self._tokenizer, self.device, self._decoder_start),
+                chat=self.chat,
+                grammars=self._grammars,
+                defaults=self._defaults,
+            )
             for model in core_groups_of(self._model)
         ]
         return self._core_groups
@@ -127,14 +164,22 @@ class EngineRuntime:
             group.close()
         self._engine.close()
 
-    def _job(self, sequence: Sequence, sink: Sink) -> Job:
-        return Job(sequence, Completion(sequence, self._tokenizer, self._model.end_tokens), sink)
+    def _settled(self, request: GenerationRequest, prompt_tokens: int) -> GenerationRequest:
+        """With a value for each field that depends on the model or on the prompt."""
+        if request.max_length is not None:
+            room = min(request.max_length, self._model.max_prompt_tokens) - prompt_tokens
+            request = replace(request, max_tokens=max(room, 1))
+        if needs_grammar(request):  # It lets through only those that the answer needs.
+            return replace(request, skip_special_tokens=False)
+        if isinstance(request.prompt, Conversation) and request.skip_special_tokens is None:
+            return replace(request, skip_special_tokens=True)
+        return request
 
     def _route(self, tokens: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """What the encoder reads, and what the decoder begins with."""
         return ((), tokens) if self._decoder_start is None else (tokens, (self._decoder_start,))
 
-    def _prompt_tokens(self, prompt: Prompt, field: str) -> tuple[int, ...]:
+    def _prompt_tokens(self, prompt: str | tuple[int, ...], field: str) -> tuple[int, ...]:
         tokens = self._encode(prompt, field) if isinstance(prompt, str) else tuple(prompt)
         if tokens:
             return tokens
@@ -143,16 +188,18 @@ class EngineRuntime:
         return (self._tokenizer.start_token,)
 
     def _encode(self, text: str, field: str, *, continuation: bool = False) -> tuple[int, ...]:
-        limit = self._model.max_prompt_tokens
-        # Tokenising megabytes takes seconds, so what cannot fit at best is refused unread.
-        if len(text) > limit * self._tokenizer.max_token_characters:
-            raise InvalidRequest(
-                f"{field}: {len(text)} characters cannot fit the model's context of {limit} tokens"
-            )
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise InvalidRequest(
-                f"{field}: expected Unicode text, got a lone surrogate at character {error.start}"
-            ) from None
+        self._check_text(field, text)
         return tuple(self._tokenizer.encode(text, continuation=continuation))
+
+    def _encode_conversation(self, talk: Conversation) -> tuple[ChatTemplate, tuple[int, ...]]:
+        if self.chat is None:
+            raise InvalidRequest(
+                "This model has no chat template. Send it a prompt, at /v1/completions, or choose "
+                "a checkpoint that was tuned for chat."
+            )
+        self._check_text("messages", talk.variables, _JSON_CHARACTERS)
+        return self.chat, tuple(self.chat.encode(talk, partial(self._check_text, "messages")))
+
+    def _check_text(self, field: str, text: str, slack: int = 1) -> None:
+        per_token = slack * self._tokenizer.max_token_characters
+        require_room_for_text(field, text, self._model.max_prompt_tokens, per_token)

@@ -1,6 +1,6 @@
 """The rules for choosing a token. Every backend's sampler is tested against this statement.
 
-As in transformers: penalties, then temperature, then top-k, then top-p.
+As in transformers: biases, penalties, a grammar's mask, temperature, top-k, and then top-p.
 """
 
 import numpy as np
@@ -18,6 +18,23 @@ def is_penalised(request: GenerationRequest) -> bool:
     return bool(
         request.presence_penalty or request.frequency_penalty or request.repetition_penalty != 1
     )
+
+
+def is_adjusted(sequence: Sequence) -> bool:
+    request = sequence.request
+    return is_penalised(request) or bool(request.logit_bias) or sequence.allowed is not None
+
+
+def adjust(logits: Tensor, sequence: Sequence) -> None:
+    """In place, all that comes before the temperature. A NaN stays one, so that it is noticed."""
+    if sequence.request.logit_bias:
+        tokens, biases = zip(*sequence.request.logit_bias, strict=True)
+        logits[list(tokens)] += np.array(biases, logits.dtype)
+    if is_penalised(sequence.request):
+        penalise(logits, sequence)
+    if sequence.allowed is not None:
+        refused = np.unpackbits(~sequence.allowed, count=len(logits), bitorder="little")
+        logits -= refused * logits.dtype.type(LARGEST)
 
 
 def penalise(logits: Tensor, sequence: Sequence) -> None:

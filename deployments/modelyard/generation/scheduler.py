@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 
 from modelyard.core.contracts import Sink
-from modelyard.core.generation import Piece
+from modelyard.core.generation import GenerationRequest, Piece
 from modelyard.core.moved import formerly
 from modelyard.generation.beams import BeamSearch
 from modelyard.generation.completion import Completion
 from modelyard.generation.contract import Choice, Sequence
+from modelyard.generation.grammar import TokenMasks
 from modelyard.generation.page_tables import PageTables
 
 
@@ -35,6 +36,12 @@ class Job:
     """Of its prompt, when it was first admitted."""
     is_suspect: bool = False
     """It was in a step that failed, and has not yet had one of its own."""
+    masks: TokenMasks | None = None
+
+    @property
+    def request(self) -> GenerationRequest:
+        """With the model's defaults filled in."""
+        return self.sequence.request
 
     @property
     def sequences(self) -> list[Sequence]:

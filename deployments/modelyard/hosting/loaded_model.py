@@ -62,4 +62,5 @@ class LoadedModel:
 
     def _tasks(self) -> list[str]:
         tasks = [] if self._tensor is None else [*self._tensor.text_tasks, "predict"]
-        return tasks + ([] if self._language is None else ["generate", "score"])
+        tasks += [] if self._language is None else ["generate", "score"]
+        return tasks + (["chat"] if getattr(self._language, "chat", None) else [])

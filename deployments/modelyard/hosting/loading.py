@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from modelyard.config.defaults import CHECKPOINT
 from modelyard.config.schema import Limits, ModelConfig
 from modelyard.core.contracts import LoadOptions, Progress
 from modelyard.runtimes.architectures import require_type
@@ -34,6 +35,7 @@ def load_runtime(
         gpu=bool(gpu),
         gpu_share=min(gpu, 1) or 1,
         cache_bytes=config.cache_bytes,
+        checkpoint_defaults=config.defaults == CHECKPOINT,
         threads=config.threads or (max(1, round(config.cpus)) if config.cpus else None),
         epoch=config.epoch,
         python=config.python,

@@ -14,7 +14,7 @@ from typing import Any
 from modelyard.core.errors import ConfigError, InvalidRequest
 from modelyard.offline.folder import OutputFolder, Tally
 from modelyard.offline.inputs import open_inputs
-from modelyard.offline.model import ChosenModel, choose_model
+from modelyard.offline.model import ChosenModel, choose_model, with_model_defaults
 from modelyard.offline.numerics import Numerics, group_chunks, mixing_warnings
 from modelyard.offline.progress import ProgressBar
 from modelyard.offline.settings import Mode, Settings
@@ -67,6 +67,7 @@ def infer(
     if not is_local(os.fspath(output_dir)):
         raise ConfigError("output_dir: should be a folder on this machine, or mounted on it")
     chosen = choose_model(model, None if config is None else Path(config), settings)
+    settings = with_model_defaults(settings, chosen.config)
     patterns = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     files = open_inputs(
         [os.fspath(pattern) for pattern in patterns],

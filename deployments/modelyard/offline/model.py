@@ -8,6 +8,8 @@ from importlib.resources import as_file, files
 from pathlib import Path
 from typing import Any
 
+from modelyard.config.decoding import DecodingOptions
+from modelyard.config.defaults import CHECKPOINT, default_fields
 from modelyard.config.file import ConfigFile
 from modelyard.config.schema import ClusterConfig, Limits, ModelConfig
 from modelyard.core.contracts import Progress
@@ -34,6 +36,8 @@ class ChosenModel:
     version: int
     source: str
     """Of that version."""
+    left_to_checkpoint: tuple[str, ...] = ()
+    """Under `defaults: checkpoint`, the decoding options that the job does not give."""
 
     def identity(self, progress: Progress) -> dict[str, Any]:
         """All that decides its answers. Fetches the model."""
@@ -50,6 +54,7 @@ class ChosenModel:
             "source": redact(self.config.source),
             "version": self.version,
             **self.config.model_dump(include=_KEYS_AFFECTING_ANSWERS),
+            **({"defaults": [*self.left_to_checkpoint]} if self.left_to_checkpoint else {}),
             **{part: _fingerprint(path) for part, path in paths.items()},
         }
 
@@ -72,7 +77,20 @@ def choose_model(name: str, config_path: Path | None, settings: Settings) -> Cho
     version = served[0] if version is None else version
     if version not in sources:
         raise unknown_version(name, version, sources)
-    return ChosenModel(name, config, cluster.limits, version, sources[version])
+    defers = config.defaults == CHECKPOINT and settings.generates
+    unset = tuple(sorted(settings.requests([""])[0].unset)) if defers else ()
+    return ChosenModel(name, config, cluster.limits, version, sources[version], unset)
+
+
+def with_model_defaults(settings: Settings, config: ModelConfig) -> Settings:
+    """Those of the config's `defaults` that the job's mode has a use for."""
+    usable = set() if config.runtime.kind == "language" else {"truncate"}
+    if settings.mode == "embed":
+        usable.update(EMBEDDING_OPTIONS)
+    elif settings.generates and config.runtime.might("generate"):
+        usable = set(DecodingOptions.model_fields)
+    defaults = default_fields(config.defaults)
+    return settings.with_defaults({name: defaults[name] for name in usable & defaults.keys()})
 
 
 def _read_config(path: Path | None) -> ClusterConfig:

@@ -21,6 +21,7 @@ from modelyard.core.errors import ConfigError
 Mode = Literal["predict", "predict_with_aux", "score", "embed"]
 
 EMBEDDING_OPTIONS = ("dimensions", "prompt_name")
+_ADDED_LATER = (*EMBEDDING_OPTIONS, "logit_bias", "skip_special_tokens", "response_format")
 # These say how a job is run, not what it writes, so they may change between its runs.
 _OPERATIONAL = {"merge", "strict", "workers", "address"}
 
@@ -108,6 +109,6 @@ class Settings(DecodingOptions):
     def affecting_output(self) -> dict[str, Any]:
         """Without `version`: the one that was chosen counts, whether or not it was named."""
         unused = {"n", "echo", "logprobs"}
-        # Jobs of the first release recorded neither, and must still resume.
-        unused |= {name for name in EMBEDDING_OPTIONS if getattr(self, name) is None}
+        # Jobs of the first release recorded none of these, and must still resume.
+        unused |= {name for name in _ADDED_LATER if getattr(self, name) in (None, {})}
         return self.model_dump(mode="json", exclude={*_OPERATIONAL, *unused, "version"})

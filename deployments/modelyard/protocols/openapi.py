@@ -17,6 +17,7 @@ from modelyard.protocols.native.routes import (
 from modelyard.protocols.open_inference.generate import GenerateRequest
 from modelyard.protocols.open_inference.infer_http import InferRequest
 from modelyard.protocols.open_inference.service import SERVER_METADATA
+from modelyard.protocols.openai.chat import ChatRequest
 from modelyard.protocols.openai.completions import CompletionRequest
 from modelyard.protocols.openai.embeddings import EmbeddingRequest
 
@@ -47,6 +48,7 @@ _V1 = ("/v1/models/{model}", "/v1/models/{model}/versions/{version}")
 _V2 = ("/v2/models/{model}", "/v2/models/{model}/versions/{version}")
 _FAMILIES = {
     "OpenAI": [
+        _Operation("/v1/chat/completions", "Answer a conversation", ChatRequest),
         _Operation("/v1/completions", "Complete a prompt", CompletionRequest),
         _Operation("/v1/embeddings", "Embed texts", EmbeddingRequest),
         _Operation("/v1/models", "List the models"),

@@ -63,6 +63,8 @@ class RuntimeEntry:
 
     def might(self, operation: str) -> bool:
         """Whether any model of this type could. Only loading shows whether a given one can."""
+        if operation == "chat":
+            return self.kind == "language"
         if operation in ("generate", "score"):
             return self.kind == "language" or self.framework == "litert"
         return self.kind == "tensor"

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from modelyard.core.calls import Completions, GenerateCall, ScoreCall
 from modelyard.core.contracts import LanguageRuntime
 from modelyard.core.errors import ModelyardError
 from modelyard.core.generation import Piece
+from modelyard.generation.grammar import needs_grammar
 from modelyard.hosting.answer_size import check_answer_size, completion_bytes
 from modelyard.hosting.loaded_model import LoadedModel
 from modelyard.serve.logs import as_client_error
@@ -32,6 +34,8 @@ Runtime = LanguageRuntime[Any, Any]
 class Generator:
     def __init__(self, batch_size: int) -> None:
         self._batch_size = batch_size
+        # A schema can take a second to compile, and other requests must not queue behind it.
+        self._grammar_threads = ThreadPoolExecutor(thread_name_prefix="schema")
         batched_methods: list[Any] = [self._submit_batched, self._score_batched]
         for method in batched_methods:
             method.set_max_batch_size(batch_size)
@@ -60,10 +64,11 @@ class Generator:
                 for index, request in enumerate(call.requests)
             ]
             # Afterwards, since a `max_tokens` that cannot fit the context has a better message.
-            check_answer_size(completion_bytes(call.requests), most_bytes)
+            check_answer_size(completion_bytes(job.request for job in jobs), most_bytes)
             return jobs
 
-        jobs = dict(enumerate(await asyncio.to_thread(prepare)))
+        threads = self._grammar_threads if needs_grammar(call.requests[0]) else None
+        jobs = dict(enumerate(await asyncio.get_running_loop().run_in_executor(threads, prepare)))
         try:
             await self._submit_batched((runtime, list(jobs.values())))
             gather_seconds = 0.0  # The first token never waits.

@@ -10,6 +10,7 @@ from ray import serve
 from ray.serve.handle import DeploymentHandle
 from starlette.types import ASGIApp
 
+from modelyard.config.chat import is_conversation, parse_chat
 from modelyard.config.decoding import DecodingOptions
 from modelyard.config.mistakes import parse_request
 from modelyard.config.schema import ClusterConfig
@@ -66,7 +67,7 @@ class Ingress(GrpcIngress):
         self,
         model: str,
         texts: Sequence[str],
-        truncate: bool = False,
+        truncate: bool | None = None,
         dimensions: int | None = None,
         prompt_name: str | None = None,
     ) -> Tensor:
@@ -74,12 +75,16 @@ class Ingress(GrpcIngress):
         return answer.vectors.unpack().copy()
 
     async def similarity(
-        self, model: str, query: str, candidates: Sequence[str], truncate: bool = False
+        self, model: str, query: str, candidates: Sequence[str], truncate: bool | None = None
     ) -> list[float]:
         return await self._gateway.similarity(model, query, candidates, truncate)
 
     async def classify(
-        self, model: str, texts: Sequence[str], top_k: int = 5, truncate: bool = False
+        self,
+        model: str,
+        texts: Sequence[str],
+        top_k: int | None = None,
+        truncate: bool | None = None,
     ) -> list[list[LabelScore]]:
         return await self._gateway.classify(model, texts, top_k, truncate)
 
@@ -89,12 +94,12 @@ class Ingress(GrpcIngress):
         query: str,
         documents: Sequence[str],
         top_n: int | None = None,
-        truncate: bool = False,
+        truncate: bool | None = None,
     ) -> list[Ranked]:
         return (await self._gateway.rerank(model, query, documents, top_n, truncate))[0]
 
     async def tag(
-        self, model: str, texts: Sequence[str], truncate: bool = False
+        self, model: str, texts: Sequence[str], truncate: bool | None = None
     ) -> list[list[Entity]]:
         return await self._gateway.tag(model, texts, truncate)
 
@@ -116,8 +121,17 @@ class Ingress(GrpcIngress):
         one_prompt = isinstance(prompt, str) or not isinstance(prompt[0], str | list | tuple)
         return pieces[0] if one_prompt and len(pieces) == 1 else pieces
 
+    async def chat(self, model: str, messages: Any, **options: Any) -> Piece | list[Piece]:
+        pieces = (await self._gateway.generate(model, *parse_chat(messages, options))).pieces
+        return pieces[0] if len(pieces) == 1 else pieces
+
     async def stream(self, model: str, prompt: Any, **options: Any) -> AsyncIterator[Piece]:
-        decoding = parse_request(DecodingOptions, options)
+        """Given messages for a prompt, it streams a chat's answer."""
+        decoding: DecodingOptions
+        if is_conversation(prompt):
+            prompt, decoding = parse_chat(prompt, options)
+        else:
+            decoding = parse_request(DecodingOptions, options)
         async with aclosing(self._gateway.stream(model, prompt, decoding)) as parts:
             async for part in parts:
                 for piece in part.pieces:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import jax
 import pytest
 from safetensors.numpy import load_file
+from transformers import AutoTokenizer
 
 from modelyard.core.contracts import LoadOptions
 from modelyard.core.errors import InferenceFailed, InvalidRequest
@@ -14,6 +15,7 @@ from tests.fixtures.compiling import compiling_on_demand
 from tests.fixtures.completions import check_resumes_at_every_cut, complete, start
 from tests.fixtures.isolation import REPOSITORY
 from tests.fixtures.t5 import CONTEXT, END, published_t5, t5x_arrays, write_t5x
+from tests.fixtures.whole_steps import as_on_an_accelerator
 
 EXPECTED = json.loads((REPOSITORY / "tests/expected/t5.json").read_text())
 FLOAT32 = LoadOptions(max_batch_size=4, precision="float32")
@@ -170,3 +172,18 @@ def test_what_cannot_be_done_is_refused_by_name(tiny, settings, message):
 def test_a_target_that_does_not_fit_is_refused(tiny):
     with pytest.raises(InvalidRequest, match=r"targets\[1\]: The target's 49 tokens"):
         tiny.prepare_pairs(["a", "a"], ["a", "a" * CONTEXT])
+
+
+@pytest.mark.parametrize("vocabulary", [None, "spiece.model"], ids=["folder", "named"])
+def test_a_fill_in_answer_keeps_its_sentinels_when_asked(vocabulary):
+    folder = published_t5("t5-small")
+    options = replace(FLOAT32, vocabulary=vocabulary and folder / vocabulary)
+    request = Request("The <extra_id_0> walks in <extra_id_1> park", max_tokens=8, temperature=0)
+    with as_on_an_accelerator(False):
+        runtime = load(folder, options)
+    with closing(runtime):
+        kept, skipped = complete(runtime, replace(request, skip_special_tokens=False), request)
+    reference = AutoTokenizer.from_pretrained(folder)
+    assert kept.text.startswith("<extra_id_0>")
+    assert kept.text == reference.decode(kept.token_ids[: -1 if kept.end_token else None])
+    assert skipped.text == reference.decode(skipped.token_ids, skip_special_tokens=True)

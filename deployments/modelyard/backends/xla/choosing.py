@@ -10,7 +10,7 @@ import numpy as np
 from modelyard.backends.contract import Chosen
 from modelyard.backends.xla import sampling
 from modelyard.generation.contract import Sequence
-from modelyard.generation.sampling import is_penalised, penalise
+from modelyard.generation.sampling import adjust, is_adjusted
 
 log_probabilities = jax.jit(sampling.log_probabilities)
 
@@ -20,12 +20,12 @@ def choose(
 ) -> Chosen:
     """`logits` may have rows of padding."""
     adjusted = logits
-    if penalised := [row for row, one in enumerate(sequences) if is_penalised(one.request)]:
-        adjusted = np.array(logits)
-        for row in penalised:
-            penalise(adjusted[row], sequences[row])
-    tokens = np.asarray(sample(adjusted, sampling.sampling_for(sequences, len(logits))))
     wants_logprobs = any(one.request.logprobs is not None for one in sequences)
+    if rows := [row for row, one in enumerate(sequences) if is_adjusted(one)]:
+        adjusted = np.array(logits)
+        for row in rows:
+            adjust(adjusted[row], sequences[row])
+    tokens = np.asarray(sample(adjusted, sampling.sampling_for(sequences, len(logits))))
     return Chosen(
         len(sequences), tokens, log_probabilities(logits, tokens) if wants_logprobs else None
     )

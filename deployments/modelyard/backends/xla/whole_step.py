@@ -5,7 +5,7 @@ so the host prepares a step while the one before it runs.
 """
 
 from collections import abc
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -17,12 +17,12 @@ from modelyard.backends.xla import sampling
 from modelyard.backends.xla.decoder import Shapes, XlaDecoder
 from modelyard.backends.xla.device import Placement
 from modelyard.backends.xla.operations import Padded, Style, TracedOps
+from modelyard.backends.xla.steering import Steering, steer, steering_for
 from modelyard.core.contracts import LoadOptions
-from modelyard.core.generation import GenerationRequest
 from modelyard.core.tensors import Tensor
 from modelyard.generation.contract import UNREAD, Sequence
 from modelyard.generation.pages import PAGE
-from modelyard.generation.sampling import COLDEST, is_penalised
+from modelyard.generation.sampling import COLDEST, is_adjusted
 from modelyard.models.operations import Decoder, Forward, Head, logits
 
 # Attention copies the pages that it reads. A step that would read more than this is divided.
@@ -40,6 +40,9 @@ class WholeStepDecoder(XlaDecoder):
         self.prefill_program = jit(partial(_prefill, model.forward, self._style), donate_argnums=1)
         self.decode_program = jit(partial(_decode, model.forward, self._style), donate_argnums=2)
         self._score_program = jit(partial(_score, self._style))
+        self._vocabulary = len(model.head.output.weight)
+        # Megabytes that most steps would send unchanged.
+        self._no_steering = cache(lambda rows: self._steering([], rows))
 
     def reset(self) -> None:
         super().reset()
@@ -69,15 +72,21 @@ class WholeStepDecoder(XlaDecoder):
         self, batch: Padded, sequences: abc.Sequence[Sequence], is_plain: bool = True
     ) -> Chosen:
         rows, pages = batch.pages.shape
-        is_plain = is_plain and all(_is_plain(sequence.request) for sequence in sequences)
+        penalties = steering = None
+        if not (is_plain and all(map(_is_plain, sequences))):
+            penalties = sampling.penalties_for(sequences, rows, pages * PAGE)
+            is_steered = any(one.request.logit_bias or one.allowed is not None for one in sequences)
+            steering = self._steering(sequences, rows) if is_steered else self._no_steering(rows)
         tokens, logprobs, self._caches[:], self._last_tokens = self.decode_program(
             *(self.model.weights, self.model.head, self._caches, self._last_tokens, batch),
-            sampling.sampling_for(sequences, rows),
-            None if is_plain else sampling.penalties_for(sequences, rows, pages * PAGE),
+            *(sampling.sampling_for(sequences, rows), penalties, steering),
         )
         tokens.copy_to_host_async()
         wants_logprobs = any(sequence.request.logprobs is not None for sequence in sequences)
         return Chosen(len(sequences), tokens, logprobs if wants_logprobs else None)
+
+    def _steering(self, sequences: abc.Sequence[Sequence], rows: int) -> Any:
+        return jax.device_put(steering_for(sequences, rows, self._vocabulary), self._everywhere)
 
     def _warm_prefill(self, batch: Padded) -> None:
         self._prefill(batch)
@@ -87,10 +96,11 @@ class WholeStepDecoder(XlaDecoder):
             self._decode(batch, [], is_plain)
 
 
-def _is_plain(request: GenerationRequest) -> bool:
+def _is_plain(sequence: Sequence) -> bool:
     """Such requests have a program of their own, with no sort and a single draw."""
+    request = sequence.request
     is_filtered = request.temperature >= COLDEST and (request.top_k or request.top_p < 1)
-    return not (is_filtered or is_penalised(request) or request.logprobs is not None)
+    return not (is_filtered or is_adjusted(sequence) or request.logprobs is not None)
 
 
 def _fourfold(smallest: int, largest: int) -> tuple[int, ...]:
@@ -112,14 +122,15 @@ def _decode(
     batch: Padded,
     settings: sampling.Sampling,
     penalties: sampling.Penalties | None,
+    steering: Steering | None,
 ) -> Any:
     fed = jnp.where(batch.tokens == UNREAD, last_tokens[batch.slots], batch.tokens)
     states, caches = _prefill(forward, style, weights, caches, batch._replace(tokens=fed))
     found, logprobs = logits(TracedOps(style), head, states), None
-    if penalties is None:
+    if penalties is None or steering is None:
         tokens = sampling.sample(found, settings, in_turn=False, rounds=1)
     else:
-        adjusted = sampling.penalise(found, penalties)
+        adjusted = steer(found, steering, penalties)
         tokens = sampling.sample(adjusted, settings, in_turn=False, rounds=sampling.ROUNDS)
         logprobs = sampling.log_probabilities(found, tokens, in_turn=False)
     return tokens, logprobs, caches, last_tokens.at[batch.slots].set(tokens, mode="drop")

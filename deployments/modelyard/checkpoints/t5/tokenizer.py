@@ -1,4 +1,4 @@
-"""T5's two kinds of vocabulary. Every text ends with the end token; special tokens have no text."""
+"""T5's two kinds of vocabulary. Every text ends with the end token; special tokens are skipped."""
 
 import json
 import re
@@ -33,8 +33,8 @@ class FolderTokenizer(CheckpointTokenizer):
         """Both an input and a target are whole texts, so they keep their end token."""
         return list(self._backend.encode(text).ids)
 
-    def decode(self, tokens: Sequence[int]) -> str:
-        return str(self._backend.decode(tokens, skip_special_tokens=True))
+    def decode(self, tokens: Sequence[int], *, skip_special_tokens: bool = True) -> str:
+        return super().decode(tokens, skip_special_tokens=skip_special_tokens)
 
 
 class SentencePieceTokenizer:
@@ -63,9 +63,13 @@ class SentencePieceTokenizer:
             tokens += [len(self.pieces) - 1 - int(number), *self._processor.encode(after)]
         return [*tokens, self._end]
 
-    def decode(self, tokens: Sequence[int]) -> str:
-        spelt = b"".join(self._spellings[token] for token in tokens if token < self._size)
-        return spelt.decode(errors="replace").removeprefix(" ")
+    def decode(self, tokens: Sequence[int], *, skip_special_tokens: bool = True) -> str:
+        def spell(token: int) -> bytes:
+            spelling = self._spellings[token] if token < self._size else b""
+            is_shown = not skip_special_tokens and token < len(self.pieces)
+            return spelling or (self.pieces[token].encode() if is_shown else b"")
+
+        return b"".join(map(spell, tokens)).decode(errors="replace").removeprefix(" ")
 
     def label(self, token: int) -> str:
         return self.pieces[token] if token < len(self.pieces) else f"token_id:{token}"

@@ -35,10 +35,11 @@ class RerankRequest(RequestFields):
     priority: int | None = Field(None, description="Has no effect.")
 
     @property
-    def truncates(self) -> bool:
+    def truncates(self) -> bool | None:
         """Cohere's clients have no `truncate`, and ask for it with their limits."""
         is_limited = self.max_tokens_per_doc is not None or self.max_chunks_per_doc == 1
-        return self.truncate or self.truncation or is_limited
+        is_given = self.model_fields_set & {"truncate", "truncation"}
+        return self.truncate or self.truncation or is_limited or (False if is_given else None)
 
 
 async def rerank(gateway: Gateway, request: Request) -> Response:

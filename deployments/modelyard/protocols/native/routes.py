@@ -56,7 +56,7 @@ class ScoreRequest(RequestFields):
 async def similarity(gateway: Gateway, request: Request) -> Response:
     fields = await read_fields(request, gateway.limits, SimilarityRequest)
     scores = await gateway.similarity(
-        fields.model, fields.query, fields.candidates, fields.truncate
+        fields.model, fields.query, fields.candidates, fields.given("truncate")
     )
     return json_response({"scores": scores})
 
@@ -64,7 +64,7 @@ async def similarity(gateway: Gateway, request: Request) -> Response:
 async def classify(gateway: Gateway, request: Request) -> Response:
     fields = await read_fields(request, gateway.limits, ClassifyRequest)
     answer = await gateway.classifications(
-        fields.model, fields.input, fields.top_k, fields.truncate
+        fields.model, fields.input, fields.given("top_k"), fields.given("truncate")
     )
     rows = ([{"label": label, "score": score} for label, score in row] for row in answer.each_row())
     return json_response(await dump_results(math.prod(answer.scores.shape), rows))
@@ -72,7 +72,7 @@ async def classify(gateway: Gateway, request: Request) -> Response:
 
 async def tag(gateway: Gateway, request: Request) -> Response:
     fields = await read_fields(request, gateway.limits, TagRequest)
-    found = await gateway.tag(fields.model, fields.input, fields.truncate)
+    found = await gateway.tag(fields.model, fields.input, fields.given("truncate"))
     rows = ([entity._asdict() for entity in row] for row in found)
     return json_response(await dump_results(len(found) + sum(map(len, found)), rows))
 

@@ -1,1 +1,1 @@
-"""The OpenAI API: completions, embeddings and the model list."""
+"""The OpenAI API: chat, completions, embeddings and the model list."""

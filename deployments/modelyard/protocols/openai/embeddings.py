@@ -29,7 +29,7 @@ async def create_embeddings(gateway: Gateway, request: Request) -> Response:
     fields = await read_fields(request, gateway.limits, EmbeddingRequest)
     _refuse_token_ids(fields.input)
     answer = await gateway.embed(
-        fields.model, fields.input, fields.truncate, fields.dimensions, fields.prompt_name
+        fields.model, fields.input, fields.given("truncate"), fields.dimensions, fields.prompt_name
     )
     vectors = answer.vectors.unpack()
     as_base64 = fields.encoding_format == "base64"

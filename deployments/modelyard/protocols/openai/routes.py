@@ -6,6 +6,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from modelyard.gateway.gateway import Gateway
+from modelyard.protocols.openai.chat import create_chat_completion
 from modelyard.protocols.openai.completions import create_completion
 from modelyard.protocols.openai.embeddings import create_embeddings
 from modelyard.protocols.openai.errors import openai_error
@@ -24,6 +25,7 @@ async def list_models(gateway: Gateway, request: Request) -> Response:
 
 
 ROUTES = [
+    endpoint("POST", "/v1/chat/completions", create_chat_completion, openai_error),
     endpoint("POST", "/v1/completions", create_completion, openai_error),
     endpoint("POST", "/v1/embeddings", create_embeddings, openai_error),
     endpoint("GET", "/v1/models", list_models, openai_error),

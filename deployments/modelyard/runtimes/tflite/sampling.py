@@ -5,14 +5,14 @@ import numpy as np
 from modelyard.core.moved import formerly
 from modelyard.core.tensors import Tensor
 from modelyard.generation.contract import Choice, Sequence
-from modelyard.generation.sampling import COLDEST, LARGEST, is_penalised, penalise, token_weights
+from modelyard.generation.sampling import COLDEST, LARGEST, adjust, is_adjusted, token_weights
 
 
 @formerly(occupant="sequence")
 def choose(logits: Tensor, sequence: Sequence) -> int:
     request = sequence.request
-    if is_penalised(request):
-        penalise(logits := logits.astype(np.float64), sequence)
+    if is_adjusted(sequence):
+        adjust(logits := logits.astype(np.float64), sequence)
     if request.temperature < COLDEST:
         return int(logits.argmax())
     weights = token_weights(logits, request)

@@ -3,7 +3,7 @@
 import itertools
 from collections import abc
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -33,7 +33,9 @@ def start_decoder(
     placement: Placement,
     options: LoadOptions,
     decoder_start: int | None = None,
+    **features: Any,
 ) -> EngineRuntime:
+    """`features` are `EngineRuntime`'s."""
     options.progress("compiling")
     vocabulary = len(model.head.output.weight)
     xla = WholeStepDecoder if placement.whole_steps else ByLayerDecoder
@@ -49,7 +51,7 @@ def start_decoder(
     paged = PagedDecoder(
         backend, backend.cache_size, options.max_batch_size, vocabulary, end_tokens
     )
-    return EngineRuntime(paged, tokenizer, placement.description, decoder_start)
+    return EngineRuntime(paged, tokenizer, placement.description, decoder_start, **features)
 
 
 def _quantized(

@@ -3,7 +3,11 @@
 from pathlib import Path
 
 from modelyard.backends.xla.device import place
-from modelyard.checkpoints.generation_config import read_end_tokens, report_token_rules
+from modelyard.checkpoints.generation_config import (
+    read_defaults,
+    read_end_tokens,
+    report_token_rules,
+)
 from modelyard.checkpoints.t5.tokenizer import choose_tokenizer
 from modelyard.checkpoints.t5.weights import open_checkpoint as open_checkpoint
 from modelyard.checkpoints.t5.weights import read_model
@@ -23,4 +27,5 @@ def load(path: Path, options: LoadOptions) -> EngineRuntime:
     report_adapter(path, options.warn)
     placement = place(options)
     model = read_model(tensors, config, options.warn)
-    return start_decoder(model, tokenizer, end_tokens, placement, options, start)
+    defaults = read_defaults(path, options.warn, start) if options.checkpoint_defaults else None
+    return start_decoder(model, tokenizer, end_tokens, placement, options, start, defaults=defaults)

@@ -2,6 +2,7 @@
 // wake it, so this goes by `type`, likeliest first. A model that cannot says so when it is run.
 
 const TYPES = {
+  chat: ["llama", "gpt2"],
   generate: ["gpt2", "llama", "t5", "tflite"],
   embed: ["bert", "tensorflow", "mxnet", "mxnet-jax"],
   classify: ["mxnet", "mxnet-jax", "bert", "tensorflow"],

@@ -5,6 +5,7 @@ import { exampleInputs, predictBody } from "../common/signatures.js";
 import { modelsFor } from "../common/tasks.js";
 
 const TASKS = [
+  [/chat\/completions/, "chat"],
   [/completions|generate|score/, "generate"],
   [/embeddings|similarity/, "embed"],
   [/\/classify/, "classify"],
@@ -13,6 +14,7 @@ const TASKS = [
   [/./, "predict"],
 ];
 const VALUES = {
+  messages: [{ role: "user", content: "What is the capital of France?" }],
   prompt: "Once upon a time",
   text_input: "Once upon a time",
   input: "My new card has not arrived yet",
