@@ -6,6 +6,7 @@ import re
 import statistics
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -91,30 +92,42 @@ def modelyard_results(tasks, windows, exact, model):
 
 
 def llama_cpp_results(tasks, name, converter):
-    programs, port = llama_cpp(), free_port()
-
-    def run(program, *arguments):
-        options = {"check": True, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        return subprocess.run([programs / program, *map(str, arguments)], **options).stdout
-
     def perplexity(model):
         """It scores the second half of each window, so it is compared with its own float32."""
-        output = run("llama-perplexity", "-m", model, "-f", text, "-c", 256, "--chunks", 40)
+        (text := model.with_name("text")).write_text("\n".join(texts.paragraphs()))
+        output = _run_llama("llama-perplexity", "-m", model, "-f", text, "-c", 256, "--chunks", 40)
         return float(re.search(rb"Final estimate: PPL = ([\d.]+)", output)[1])
 
-    with tempfile.TemporaryDirectory() as folder:
-        exact, rounded, text = (Path(folder, name) for name in ("f32.gguf", "q8.gguf", "text"))
-        run_peer("torch", converter, {"model": name, "path": str(exact)})
-        run("llama-quantize", exact, rounded, "Q8_0")
-        text.write_text("\n".join(texts.paragraphs()))
+    with gguf_files(name, converter) as (exact, rounded):
         quality = by_perplexity(perplexity(rounded), perplexity(exact))
-        url = f"http://127.0.0.1:{port}"
-        command = [programs / "llama-server", "-m", rounded, "--host", "127.0.0.1", "--port", port]
-        command += ["-t", CORES, "-np", STREAMS, "-c", 256 * STREAMS, "--cache-ram", 0]
-        # Its server fails a request whose text is not UTF-8, so it may not split a character.
-        tokenizer = texts.tokenizer(name)
-        pieces = tokenizer.decode_batch([[n] for n in range(tokenizer.get_vocab_size())])
-        banned = [[n, False] for n, piece in enumerate(pieces) if "\ufffd" in piece]
-        request = {**LLAMA_SAMPLING, "logit_bias": banned}
-        with servers.program(command, f"{url}/health"):
+        with llama_server(name, rounded, 256, "--cache-ram", 0) as (url, request):
             yield from over_http(url, request, tasks, "llama.cpp Q8_0", quality)
+
+
+@contextmanager
+def gguf_files(name, converter):
+    """In float32 and in Q8_0."""
+    with tempfile.TemporaryDirectory() as folder:
+        exact, rounded = Path(folder, "f32.gguf"), Path(folder, "q8.gguf")
+        run_peer("torch", converter, {"model": name, "path": str(exact)})
+        _run_llama("llama-quantize", exact, rounded, "Q8_0")
+        yield exact, rounded
+
+
+@contextmanager
+def llama_server(name, file, slot_tokens, *options):
+    """Gives its URL, and the fields that each request needs."""
+    port = free_port()
+    command = [llama_cpp() / "llama-server", "-m", file, "--host", "127.0.0.1", "--port", port]
+    command += ["-t", CORES, "-np", STREAMS, "-c", slot_tokens * STREAMS, *options]
+    # Its server fails a request whose text is not UTF-8, so it may not split a character.
+    tokenizer = texts.tokenizer(name)
+    pieces = tokenizer.decode_batch([[n] for n in range(tokenizer.get_vocab_size())])
+    banned = [[n, False] for n, piece in enumerate(pieces) if "\ufffd" in piece]
+    with servers.program(command, f"http://127.0.0.1:{port}/health"):
+        yield f"http://127.0.0.1:{port}", {**LLAMA_SAMPLING, "logit_bias": banned}
+
+
+def _run_llama(program, *arguments):
+    command = [llama_cpp() / program, *map(str, arguments)]
+    return subprocess.check_output(command, stderr=subprocess.STDOUT)

@@ -1,0 +1,92 @@
+"""SmolLM2 in conversation beside llama.cpp's server, and what a schema costs."""
+
+import itertools
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+
+from benchmarks import servers, texts
+from benchmarks.compare import gpt2
+from benchmarks.compare.results import OURS, REPEATS, Result
+from tests.fixtures.chat import as_format
+from tests.fixtures.cluster import config_with
+from tests.fixtures.llama import SMOLLM2
+
+CONVERSATIONS, TURNS, TURN_TOKENS, SYSTEM_WORDS = 16, 4, 32, 120
+QUALITY = "as in SmolLM2's rows", True
+_STEP = {
+    "type": "object",
+    "properties": {"action": {"type": "string"}, "minutes": {"type": "integer"}},
+    "required": ["action", "minutes"],
+    "additionalProperties": False,
+}
+# Too long to finish, so that every answer has as many tokens as a free one.
+SCHEMA = {"type": "array", "items": _STEP, "minItems": 20}
+
+
+def tokens_per_second(url, request, system, questions):
+    """A conversation for each list of questions, all at once. Answers stay in its history."""
+
+    def converse(own_questions):
+        messages, tokens = [{"role": "system", "content": system}], 0
+        for question in own_questions:
+            messages.append({"role": "user", "content": question})
+            body = {**request, **gpt2.MODES["sampled"], "messages": messages}
+            answer = http.post(f"{url}/v1/chat/completions", json=body).raise_for_status().json()
+            said = answer["choices"][0]["message"]["content"]
+            messages.append({"role": "assistant", "content": said})
+            tokens += answer["usage"]["completion_tokens"]
+        return tokens
+
+    with (
+        httpx.Client(timeout=300, trust_env=False) as http,
+        ThreadPoolExecutor(len(questions)) as pool,
+    ):
+        started = time.perf_counter()
+        return sum(pool.map(converse, questions)) / (time.perf_counter() - started)
+
+
+def in_turns(work, engines, rounds):
+    """An engine is a URL and a request. A round is a system prompt and questions."""
+    rates = {name: [] for name in engines}
+    for one_round, (name, (url, request)) in itertools.product(rounds, engines.items()):
+        system, questions = one_round
+        # No run finds its system prompt in the cache.
+        system = f"Desk {sum(map(len, rates.values()))}, {work}. {system}"
+        rates[name].append(tokens_per_second(url, request, system, questions))
+    return [Result(work, name, found, *QUALITY) for name, found in rates.items()]
+
+
+def measure(sentences):
+    unasked = iter(sentences[::7] * 4)
+
+    def rounds(count, conversations, turns, system):
+        return [
+            (system, [list(itertools.islice(unasked, turns)) for _ in range(conversations)])
+            for _ in range(count)
+        ]
+
+    background = " ".join(" ".join(texts.paragraphs()).split()[:SYSTEM_WORDS])
+    system = f"You help a bank's customers. {background}"
+    model = {"type": "llama", "source": f"hf://{SMOLLM2}", "max_replicas": 1}
+    with (
+        gpt2.gguf_files(SMOLLM2, "llama_to_gguf.py") as (_, rounded),
+        gpt2.llama_server(SMOLLM2, rounded, 640, "--chat-template", "chatml") as (peer, settings),
+        servers.modelyard(config_with(models={"chat": model})) as cluster,
+    ):
+        ours = {"model": "chat", "max_tokens": TURN_TOKENS}
+        theirs = settings | {"max_tokens": TURN_TOKENS, "cache_prompt": True}
+        engines = {f"{OURS} auto": (cluster.url, ours), "llama.cpp Q8_0": (peer, theirs)}
+        in_turns("Warming up", engines, rounds(1, 2, 1, "Be brief."))
+        work = f"SmolLM2 chat, {CONVERSATIONS} conversations of {TURNS} turns: tokens/s"
+        yield from in_turns(work, engines, rounds(REPEATS, CONVERSATIONS, TURNS, system))
+
+        ours |= {"max_tokens": gpt2.NEW_TOKENS}
+        engines = {
+            f"{OURS}, under a schema": (cluster.url, ours | {"response_format": as_format(SCHEMA)}),
+            f"{OURS}, without": (cluster.url, ours | {"ignore_eos": True}),
+        }
+        for streams in (CONVERSATIONS, 1):
+            work = f"SmolLM2 under a schema, {streams} at once: tokens/s"
+            yield from in_turns(work, engines, rounds(7, streams, 1, "List the steps, as JSON."))
