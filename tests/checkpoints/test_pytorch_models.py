@@ -14,6 +14,7 @@ from modelyard.checkpoints.t5 import weights as t5
 from modelyard.core.errors import ModelyardError
 from modelyard.export.tflite.gpt2 import export_gpt2
 from modelyard.export.tflite.settings import Settings
+from modelyard.inspection.detection import detect_type
 from modelyard.models.operations import map_layers
 from modelyard.offline import infer
 from modelyard.sources.fetch import fetch
@@ -86,3 +87,8 @@ def test_an_archive_of_one_exports_the_same_tflite_file(tmp_path, monkeypatch):
     for source, name in ((unpacked, "ours"), (WRITERS["gpt2"](tmp_path), "theirs")):
         export_gpt2(str(source), tmp_path / name / "m.tflite", Settings(length=8))
     assert (tmp_path / "ours/m.tflite").read_bytes() == (tmp_path / "theirs/m.tflite").read_bytes()
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_its_type_is_detected(tmp_path, kind):
+    assert detect_type(write_with_pytorch_weights(tmp_path, kind)) == kind

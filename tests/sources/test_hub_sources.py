@@ -6,9 +6,12 @@ from types import SimpleNamespace
 import pytest
 from huggingface_hub import constants
 
+from modelyard.core.contracts import ignore_progress
 from modelyard.core.errors import LoadError
 from modelyard.inspection.examination import examine
 from modelyard.offline import infer
+from modelyard.offline.model import choose_model
+from modelyard.offline.settings import Settings
 from modelyard.sources import store
 from modelyard.sources.fetch import fetch
 from tests.fixtures.isolation import REPOSITORY
@@ -101,6 +104,19 @@ def test_a_copy_that_cannot_be_completed_still_opens(
     assert fetch("hf://org/name") == released_copy
     assert contents(released_copy) == before
     assert "cached copy" in caplog.text
+
+
+def test_gaining_a_chat_template_does_not_make_it_another_model_to_a_job(
+    hub, released_copy, tmp_path
+):
+    del hub.files["2_Dense/pytorch_model.bin"]
+    config = write_config(tmp_path, m={"type": "gpt2", "source": "hf://org/name"})
+    model = choose_model("m", config, Settings(mode="predict"))
+    hub.status = 503
+    before = model.identity(ignore_progress)
+    hub.status = 200
+    assert model.identity(ignore_progress) == before
+    assert (released_copy / "chat_template.jinja").is_file()
 
 
 def test_a_model_is_downloaded_again_when_its_revision_moves(hub):

@@ -5,14 +5,14 @@ from pathlib import Path
 from modelyard.core.errors import LoadError
 from modelyard.runtimes.architectures import type_in_config
 from modelyard.runtimes.registry import RUNTIMES, call_hook, hugging_face_types
-from modelyard.sources.formats import refuse_unserved
+from modelyard.sources.formats import has_transformers_weights, refuse_unserved
 
 
 def detect_type(path: Path, shown: str | None = None) -> str:
     """`shown` names the source in messages, where `path` is a copy in the cache."""
     refuse_unserved(path, shown)
     config = path / "config.json"
-    is_hugging_face = config.exists() and any(path.glob("*.safetensors"))
+    is_hugging_face = config.exists() and has_transformers_weights(path)
     for name, entry in RUNTIMES.items():
         if entry.model_types and is_hugging_face:
             return type_in_config(config)
@@ -20,7 +20,7 @@ def detect_type(path: Path, shown: str | None = None) -> str:
             return name
     if config.exists():
         raise LoadError(
-            f"{path} has a config.json, but no weights in safetensors",
+            f"{path} has a config.json, but no weights in safetensors or pytorch_model.bin",
             "transformers' save_pretrained converts older ones.",
         )
     known = (

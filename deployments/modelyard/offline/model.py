@@ -21,7 +21,7 @@ from modelyard.runtimes.architectures import require_type
 from modelyard.runtimes.registry import call_hook
 from modelyard.sources.fetch import fetch
 from modelyard.sources.store import sha256_of
-from modelyard.sources.uri import redact
+from modelyard.sources.uri import redact, split_scheme
 from modelyard.sources.versions import list_versions
 
 DEFAULT_CONFIG = Path("serve_config.yaml")
@@ -49,13 +49,15 @@ class ChosenModel:
             paths["vocabulary"] = fetched(self.config.vocabulary)
         if (hook := self.config.runtime.side_files) and paths["weights"].is_file():
             paths |= call_hook(hook, paths["weights"])
+        # The first release did not fetch it, and its jobs must still resume. No job reads it.
+        ignored = "chat_template.jinja" if split_scheme(self.source)[0] == "hf" else None
         return {
             "name": self.name,
             "source": redact(self.config.source),
             "version": self.version,
             **self.config.model_dump(include=_KEYS_AFFECTING_ANSWERS),
             **({"defaults": [*self.left_to_checkpoint]} if self.left_to_checkpoint else {}),
-            **{part: _fingerprint(path) for part, path in paths.items()},
+            **{part: _fingerprint(path, ignored) for part, path in paths.items()},
         }
 
 
@@ -122,7 +124,7 @@ def check_options_apply(name: str, config: ModelConfig, settings: Settings, lang
         )
 
 
-def _fingerprint(path: Path) -> str:
+def _fingerprint(path: Path, ignored: str | None = None) -> str:
     """Of the files' names and contents, so that a copy made on another day is the same model."""
     if path.is_file():
         return sha256_of(path)
@@ -135,7 +137,7 @@ def _fingerprint(path: Path) -> str:
         visited.add(real)
         folders[:] = sorted(folder for folder in folders if _is_the_models(folder))
         for file in sorted(Path(parent, name) for name in names if _is_the_models(name)):
-            if file.is_file():
+            if file.is_file() and file.name != ignored:
                 digest.update(os.fsencode(file.relative_to(path)) + sha256_of(file).encode())
     return digest.hexdigest()
 
