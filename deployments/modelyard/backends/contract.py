@@ -125,6 +125,9 @@ class EncoderBackend(Protocol):
     def states(self, batch: Batch) -> list[Tensor]:
         """Each text's [tokens, width]."""
 
+    def first_states(self, batch: Batch) -> Tensor:
+        """[texts, width]: that of each text's first token."""
+
 
 def _integers(values: abc.Iterable[int]) -> Tensor:
     return np.fromiter(values, np.int64)

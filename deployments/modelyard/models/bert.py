@@ -31,8 +31,22 @@ def forward(ops: Ops, weights: Weights, batch: Inputs) -> Array:
     return ops.layers(_block, weights.blocks, ops.norm(weights.norm, hidden))
 
 
+def forward_some(ops: Ops, weights: Weights, batch: Inputs, wanted: Array) -> Array:
+    """`forward(...)[wanted]`. After the last attention, no token needs another's state."""
+    *blocks, last = weights.blocks
+    hidden = forward(ops, weights._replace(blocks=blocks), batch)
+    return _after_attention(ops, last, hidden[wanted], _attend(ops, last, hidden)[wanted])
+
+
 def _block(ops: Ops, block: Block, hidden: Array) -> Array:
-    attended = ops.attend(block.attention, ops.linear(block.query_key_value, hidden))
+    return _after_attention(ops, block, hidden, _attend(ops, block, hidden))
+
+
+def _attend(ops: Ops, block: Block, hidden: Array) -> Array:
+    return ops.attend(block.attention, ops.linear(block.query_key_value, hidden))
+
+
+def _after_attention(ops: Ops, block: Block, hidden: Array, attended: Array) -> Array:
     hidden += ops.linear(block.attention_out, attended)
     hidden = ops.norm(block.attention_norm, hidden)
 

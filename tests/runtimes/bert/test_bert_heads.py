@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from modelyard.backends.xla import device
 from modelyard.backends.xla.encoder import XlaEncoder
 from modelyard.checkpoints.bert.config import EncoderConfig
 from modelyard.checkpoints.bert.pairs import PairTokenizer
@@ -13,7 +14,7 @@ from modelyard.core.calls import ClassifyCall, EmbedCall, RerankCall, Similarity
 from modelyard.core.contracts import LoadOptions
 from modelyard.core.errors import InvalidRequest
 from modelyard.hosting.tensor_model import TensorModel
-from modelyard.runtimes.transformer import bert
+from modelyard.runtimes.transformer import bert, sentence_encoder
 from modelyard.sources.fetch import fetch
 from tests.fixtures.checkpoints import update_json
 from tests.fixtures.head_answers import EXPECTED, assert_entities, assert_labels
@@ -81,6 +82,18 @@ def test_int8_scores_pairs_nearly_as_the_reference_and_alone_as_in_a_batch(tmp_p
     loaded.check("pair", EXPECTED[family]["pair"], 0.01)
     alone = [loaded.scores("a", [document])[0] for document in DOCUMENTS]
     assert loaded.scores("a", DOCUMENTS) == alone
+
+
+@pytest.mark.parametrize("lower", ["has_int8", "has_bfloat16"])
+@pytest.mark.parametrize(("limit", "is_exact"), [(0.5, False), (1e-6, True)])
+def test_auto_keeps_a_lower_precision_only_if_the_logits_hold(
+    tmp_path, monkeypatch, lower, limit, is_exact
+):
+    monkeypatch.setattr(device, "has_int8", lambda: lower == "has_int8")
+    monkeypatch.setattr(device, "has_bfloat16", lambda _: lower == "has_bfloat16")
+    monkeypatch.setattr(sentence_encoder, "MOST_LOGIT_ERROR", limit)
+    scores = Loaded(write_tiny_head(tmp_path, "bert", "pair"), "auto").scores(QUERIES[0], DOCUMENTS)
+    assert (scores == pytest.approx(EXPECTED["bert"]["pair"][0], abs=2e-6)) == is_exact
 
 
 @pytest.mark.parametrize("variant", PAIR_VARIANTS)

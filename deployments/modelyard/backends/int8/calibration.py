@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -17,9 +17,10 @@ logger = logging.getLogger(__name__)
 
 class Quality(NamedTuple):
     measure: str
-    harm: Callable[[Tensor, Tensor], float]
+    harm: Callable[[Any, Any], float]
     """From the answers in float32, and those in int8."""
     limit: float
+    tries_narrow: bool = True
 
 
 def _divergence(exact: Tensor, rounded: Tensor) -> float:
@@ -48,7 +49,7 @@ _NARROW_SHARE = 0.25
 
 def quantize(
     matrices: Sequence[Dense],
-    answer: Callable[[Sequence[str]], Tensor],
+    answer: Callable[[Sequence[str]], Any],
     quality: Quality,
     precision: Precision,
 ) -> bool:
@@ -60,7 +61,7 @@ def quantize(
         for matrix in matrices:
             matrix.forget_inputs()
         answer(CALIBRATION)
-        for bits in (8, 16) if precision == "auto" else (16,):
+        for bits in (8, 16) if precision == "auto" and quality.tries_narrow else (16,):
             for matrix in matrices:
                 matrix.quantize(narrow=bits == 8)
             harm = quality.harm(exact, answer(HELD_OUT))

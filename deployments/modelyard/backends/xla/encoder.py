@@ -19,6 +19,7 @@ from modelyard.models.pooling import pool, pooling_weights
 
 NOWHERE = 2**31 - 1
 """An entry or a slot that is past the last, so that what is written to it is dropped."""
+FIRST_TOKEN = ("cls",)
 # Bounds the packer's search, and the token vectors that are held at once.
 _TEXTS_PER_ROUND = 128
 
@@ -43,6 +44,9 @@ class XlaEncoder:
 
     def states(self, batch: Batch) -> list[Tensor]:
         return self._each_text(batch, ())
+
+    def first_states(self, batch: Batch) -> Tensor:
+        return self.embed(batch, FIRST_TOKEN)
 
     def store(self, batch: Batch, caches: list[Any]) -> None:
         for _, texts in _rounds(batch):
