@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks import texts
-from benchmarks.compare import gpt2, small_models, smollm2, t5
+from benchmarks.compare import gpt2, rerank, small_models, smollm2, t5
 from benchmarks.compare.results import Result, grouped, table
 from benchmarks.peers import run_peer
 from tests.fixtures.isolation import CACHE
@@ -16,6 +16,7 @@ PARTS = {
     "smollm2": smollm2.measure,
     "t5": t5.measure,
     "minilm": small_models.measure_minilm,
+    "rerank": rerank.measure,
     "intent": small_models.measure_intent,
 }
 

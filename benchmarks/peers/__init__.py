@@ -21,6 +21,13 @@ REQUIREMENTS = {
         "gguf",
         RAY,
     ],
+    "rerank": [
+        "torch==2.13.0",
+        "transformers>=5.27,<6",
+        "sentence-transformers",
+        "onnx",
+        "onnxruntime",
+    ],
     "chart": ["matplotlib"],
     "mxnet": ["mxnet==1.9.1", "numpy==1.23.5", RAY],
     # Later releases need a newer C library than Debian 12 has.
