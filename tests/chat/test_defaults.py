@@ -13,6 +13,7 @@ from modelyard.checkpoints.generation_config import read_defaults
 from modelyard.cli.main import app
 from modelyard.client import Client
 from modelyard.config.schema import parse_model
+from modelyard.generation.defaults import usable_defaults
 from tests.fixtures.chat import write_tiny_chat
 from tests.fixtures.checkpoints import update_json
 from tests.fixtures.cluster import config_with
@@ -55,6 +56,26 @@ def test_defaults_fill_what_a_request_leaves_out_and_nothing_else(url, model, gi
     yard, asked = Client(url), {"seed": 3, "ignore_eos": True, **given}
     assert yard.generate(model, "a", **asked) == yard.generate("plain", "a", **AS_FIELDS | asked)
     assert yard.chat(model, HELLO, **asked) == yard.chat("plain", HELLO, **AS_FIELDS | asked)
+
+
+@pytest.mark.parametrize("model", ["own", "saved"])
+def test_sampling_defaults_give_way_to_beams(url, model):
+    yard, asked = Client(url), {"num_beams": 2, "max_tokens": 4}
+    assert yard.generate(model, "a", **asked) == yard.generate("plain", "a", **asked)
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ({"temperature": 0}, ["num_beams", "length_penalty", "ignore_eos"]),
+        ({"num_beams": 1}, ["ignore_eos"]),
+        ({"top_p": 0.9}, ["ignore_eos"]),
+        ({"json_schema": "{}"}, []),
+    ],
+)
+def test_beam_defaults_give_way_to_what_beams_cannot_do(given, kept):
+    defaults = {"num_beams": 3, "length_penalty": 2, "ignore_eos": True}
+    assert list(usable_defaults(defaults, given)) == kept
 
 
 def test_a_config_without_them_ignores_the_checkpoints(url):
@@ -103,6 +124,9 @@ def test_a_checkpoints_setting_that_is_wrong_or_not_applied_is_named(tmp_path):
     update_json(file := tmp_path / "generation_config.json", min_p=0.1)
     read_defaults(tmp_path, (warnings := []).append)
     assert "min_p" in warnings[0]
+    update_json(file, num_beams=3, repetition_penalty=1.2)
+    with pytest.raises(LoadError, match="repetition_penalty cannot be combined"):
+        read_defaults(tmp_path, print)
     update_json(file, do_sample=True, top_p="0.9")
     with pytest.raises(LoadError, match=r"top_p '0\.9'"):
         read_defaults(tmp_path, print)
@@ -114,6 +138,7 @@ def test_a_checkpoints_setting_that_is_wrong_or_not_applied_is_named(tmp_path):
         ("gpt2", {"temprature": 0}, "defaults.temprature: unknown key; did you mean 'temperature'"),
         ("gpt2", {"top_p": 2}, "defaults.top_p: should be less"),
         ("gpt2", {"truncate": True}, "defaults.truncate: does not apply"),
+        ("gpt2", {"num_beams": 2, "top_p": 0.5}, "top_p cannot be combined with num_beams"),
         ("gpt2", {"n": 2}, "defaults.n: changes"),
         ("gpt2", "checkpiont", "should be checkpoint, or request fields"),
         ("bert", {"temperature": 0}, "defaults.temperature: does not apply"),

@@ -9,7 +9,8 @@ import jsonschema
 import pytest
 
 from modelyard.core.contracts import LoadOptions
-from modelyard.core.errors import InvalidRequest
+from modelyard.core.errors import InferenceFailed, InvalidRequest
+from modelyard.generation import grammar_rules
 from modelyard.generation.grammar import TokenMasks
 from modelyard.runtimes.transformer.llama import load
 from tests.fixtures.chat import END, START, as_format, chat_request
@@ -23,6 +24,7 @@ PERSON = {
     "required": ["name", "age"],
     "additionalProperties": False,
 }
+DRAFT_4 = "http://json-schema.org/draft-04/schema#"
 SCHEMAS = {
     "object": PERSON,
     "references": {
@@ -33,6 +35,12 @@ SCHEMAS = {
     "pattern": {"type": "string", "pattern": r"^[A-F]{2}-\d{3}$"},
     "format": {"type": "string", "format": "date"},
     "multiples": {"type": "integer", "multipleOf": 7, "exclusiveMinimum": 7, "maximum": 70},
+    "just above 0": {"type": "number", "exclusiveMinimum": 0, "maximum": 0.5, "multipleOf": 0.25},
+    "draft 4's bounds": {"type": "integer", "minimum": 1, "maximum": 2, "$schema": DRAFT_4}
+    | {"exclusiveMinimum": True},
+    "64 bits": {"type": "integer", "minimum": 2**53 - 1, "maximum": 2**63 - 1},
+    "keywords as data": {"const": {"minProperties": 3}, "default": {"minProperties": 3}},
+    "over 8 KB": {"enum": [f"choice {number}" for number in range(1000)]},
     "a special token's text": {"const": "<turn><tool_call>"},
     "its own settings": PERSON | {"x-guidance": {"item_separator": ";", "lenient": True}},
 }
@@ -101,6 +109,10 @@ def test_another_replica_goes_on_under_the_schema(runtime):
         ({"type": "array", "items": {"minProperties": 2}}, "minProperties"),
         ({"$ref": "#/nothing"}, "/nothing"),
         ({"type": "strin"}, "strin"),
+        ({"const": 2**53 + 1}, "beyond"),
+        ({"type": "integer", "minimum": 2**53 + 1}, "beyond"),
+        ({"properties": {"const": {"enum": ["\x01x"]}}}, "control character"),
+        ({"type": "string", "pattern": "(?=a)b"}, "look-around"),
     ],
 )
 def test_a_schema_that_cannot_be_enforced_is_refused_with_the_cause(runtime, schema, cause):
@@ -108,17 +120,51 @@ def test_a_schema_that_cannot_be_enforced_is_refused_with_the_cause(runtime, sch
         runtime.prepare(under(schema), print)
 
 
-def test_a_named_key_cannot_come_again_in_disguise(runtime, folder):
-    vocabulary = json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"]
-    request = under({"type": "object", "properties": {"a": {"type": "integer"}}})
+def end_after(runtime, schema, text):
+    """Raises `InvalidRequest` if the grammar does not allow that text."""
+    tokens = tuple(runtime._tokenizer.encode(text))
+    request = replace(
+        under(schema, logit_bias={END: 100}, max_tokens=len(tokens) + 1), already_generated=tokens
+    )
+    return complete(runtime, request)[0].finish_reason
 
-    def resume(text):
-        tokens = tuple(vocabulary[letter] for letter in text)
-        return runtime.prepare(replace(request, already_generated=tokens), print)
 
-    assert resume('{"a":1,"b":"x"')
+def test_a_named_key_cannot_come_again_in_disguise(runtime):
+    schema = {"type": "object", "properties": {"a": {"type": "integer"}}}
+    assert end_after(runtime, schema, '{"a":1,"b":"x"}') == "stop"
     with pytest.raises(InvalidRequest):
-        resume('{"a":1,"\\u0061":"x"')
+        end_after(runtime, schema, '{"a":1,"\\u0061":"x"}')
+
+
+@pytest.mark.parametrize(
+    ("bounds", "bound", "within"),
+    [
+        ({"exclusiveMinimum": 0, "maximum": 0.5}, "0", "0.001"),
+        ({"exclusiveMinimum": 1, "maximum": 1.5}, "1", "1.5"),
+        ({"minimum": -1.5, "exclusiveMaximum": -1}, "-1", "-1.25"),
+        ({"minimum": -0.5, "exclusiveMaximum": 0}, "-0", "-0.5"),
+    ],
+)
+def test_an_exclusive_bound_is_itself_no_answer(runtime, bounds, bound, within):
+    schema = {"type": "array", "items": {"type": "number", **bounds}}
+    assert end_after(runtime, schema, f"[{within}]") == "stop"
+    with pytest.raises(InvalidRequest):
+        end_after(runtime, schema, f"[{bound}]")
+
+
+def test_an_invalid_answer_that_the_grammar_lets_through_is_an_error(runtime, monkeypatch):
+    monkeypatch.setattr(grammar_rules, "narrowed", dict)
+    with pytest.raises(InferenceFailed, match="breaks const"):
+        complete(runtime, under({"const": 2**53 + 1, "title": "Not narrowed"}))
+
+
+def test_references_that_would_overflow_the_compilers_stack_are_refused(runtime):
+    chain = {
+        f"d{n}": {"type": "array", "items": {"$ref": f"#/$defs/d{n + 1}"}} for n in range(3000)
+    }
+    schema = {"$defs": chain | {"d3000": {"type": "null"}}, "$ref": "#/$defs/d0"}
+    with pytest.raises(InvalidRequest, match="too deep"):
+        runtime.prepare(under(schema), print)
 
 
 @pytest.mark.parametrize("field", [{"stop": "}"}, {"ignore_eos": True}, {"num_beams": 2}])

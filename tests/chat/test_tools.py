@@ -85,12 +85,19 @@ def test_left_to_choose_a_model_may_write_words_and_then_a_call(model, family):
     assert (words.finish_reason, words.tool_calls) == ("stop", ())
 
     spell = model._tokenizer.encode_as_written
-    opened = tuple(spell("Sure. " + FORMATS[family].trigger))
+    opened = tuple(spell("Sure. " * FORMATS[family].is_tagged + FORMATS[family].trigger))
     request = chat_request(tools=TOOLS, parallel_tool_calls=False)
     [rest] = complete(model, replace(request, already_generated=opened))
     assert rest.text == ""
     assert len(rest.tool_calls) == 1
     assert_valid_calls(rest)
+
+
+def test_json_within_prose_is_no_call(model):
+    prose = tuple(model._tokenizer.encode_as_written('Here is one: {"name": "Ann"}'))
+    request = chat_request(tools=TOOLS, logit_bias={END: 100})
+    [rest] = complete(model, replace(request, already_generated=prose))
+    assert (rest.finish_reason, rest.tool_calls) == ("stop", ())
 
 
 def test_a_stream_that_is_cut_anywhere_gives_each_part_of_a_call_once(model):

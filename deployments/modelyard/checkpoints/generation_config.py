@@ -6,7 +6,9 @@ from typing import Any
 
 from modelyard.checkpoints.unused import Warn, listed
 from modelyard.core.errors import LoadError, excerpt, summarize
+from modelyard.generation.defaults import conflict_among
 
+_DEFAULTS_REMEDY = "Mend the file, or give `defaults` as keys and values."
 # These change which tokens transformers may choose, and no field of a request stands for them.
 _TOKEN_RULES = (
     *("bad_words_ids", "begin_suppress_tokens", "encoder_no_repeat_ngram_size"),
@@ -45,7 +47,7 @@ def read_defaults(folder: Path, warn: Warn, decoder_start: int | None = None) ->
         if type(value) not in (int, type(default)) or not least <= value <= most:
             raise LoadError(
                 f"{file.name} has {key} {excerpt(value)}, which should be from {least} to {most}",
-                "Mend the file, or give `defaults` as keys and values.",
+                _DEFAULTS_REMEDY,
             )
         return value
 
@@ -58,6 +60,8 @@ def read_defaults(folder: Path, warn: Warn, decoder_start: int | None = None) ->
         defaults |= {"max_tokens": read("max_new_tokens"), "max_length": None}
     elif read("max_length"):  # It counts the prompt, or the decoder's start token.
         defaults["max_length"] = read("max_length") - (decoder_start is not None)
+    if conflict := conflict_among(defaults):
+        raise LoadError(f"In {file.name}, {conflict}", _DEFAULTS_REMEDY)
     return defaults
 
 

@@ -17,6 +17,7 @@ from modelyard.core.generation import (
     GenerationRequest,
     Prompt,
 )
+from modelyard.generation.defaults import usable_defaults
 
 _MAX_SCHEMA_CHARACTERS = 2**20
 
@@ -34,11 +35,6 @@ class RequestFields(Strict):
     def given(self, name: str) -> Any:
         """None if it was left out, so that a model's own default can apply."""
         return getattr(self, name) if name in self.model_fields_set else None
-
-    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
-        """Of those, the ones that it has a field for and has left out."""
-        names = defaults.keys() & type(self).model_fields.keys() - self.model_fields_set
-        return self.model_copy(update={name: defaults[name] for name in names}) if names else self
 
 
 def schema_text(field: str, schema: object) -> str:
@@ -121,6 +117,15 @@ class DecodingOptions(RequestFields):
         if isinstance(stop, tuple):
             return list(stop)
         return [stop] if isinstance(stop, str) else stop
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """Of those, the ones that it has a field for and has left out."""
+        if not defaults:
+            return self
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        usable = usable_defaults(defaults, given)
+        names = usable.keys() & type(self).model_fields.keys()
+        return self.model_copy(update={name: usable[name] for name in names})
 
     def choices(self, prompts: Sequence[Prompt], cache_scope: str = "") -> Choices:
         seed = secrets.randbelow(SEED_RANGE) if self.seed is None else self.seed % SEED_RANGE

@@ -7,6 +7,7 @@ from pydantic import PositiveInt
 from modelyard.config.decoding import DecodingOptions
 from modelyard.config.mistakes import Mistake, raise_mistakes
 from modelyard.core.errors import excerpt
+from modelyard.generation.defaults import conflict_among
 from modelyard.runtimes.registry import RuntimeEntry
 
 CHECKPOINT = "checkpoint"
@@ -42,6 +43,8 @@ def check_defaults(defaults: object, runtime: RuntimeEntry | None) -> None:
         if not runtime.might("generate") and defaults.get("top_k") in (0, -1):
             mistakes.append(Mistake(("top_k",), "should be above 0"))
     raise_mistakes(sorted(mistakes))
+    if conflict := conflict_among(default_fields(defaults)):
+        raise ValueError(conflict)
 
 
 def default_fields(defaults: str | dict[str, Any]) -> dict[str, Any]:

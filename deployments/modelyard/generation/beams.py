@@ -10,7 +10,7 @@ from modelyard.core.generation import MAX_LOGPROBS, GenerationRequest
 from modelyard.core.moved import formerly
 from modelyard.generation.contract import Choice, LanguageModel, Sequence
 
-_NOT_WITH_BEAMS = (
+NOT_WITH_BEAMS = (
     "temperature",
     "top_p",
     "top_k",
@@ -41,7 +41,7 @@ def check_beams(request: GenerationRequest, model: LanguageModel) -> None:
         raise InvalidRequest(f"num_beams: expected at most {most}{reason}, got {request.num_beams}")
     defaults = GenerationRequest(request.prompt)
     given = replace(request, temperature=request.temperature or defaults.temperature)
-    for name in _NOT_WITH_BEAMS:
+    for name in NOT_WITH_BEAMS:
         if getattr(given, name) != getattr(defaults, name):
             raise InvalidRequest(f"{name}: cannot be combined with num_beams {request.num_beams}")
 

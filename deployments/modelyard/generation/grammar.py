@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from modelyard.core.errors import InvalidRequest
+from modelyard.core.errors import InferenceFailed, InvalidRequest
 from modelyard.core.generation import Conversation, GenerationRequest
 from modelyard.generation.contract import Sequence
-from modelyard.generation.grammar_rules import grammar_for, schemas_of
+from modelyard.generation.grammar_rules import Demand, Rules, unenforceable
+from modelyard.generation.grammar_trial import require_compilable
 from modelyard.generation.tool_calls import CallFormat
 
 # Most masks take a tenth of a millisecond. A step goes ahead without one that takes longer.
@@ -38,8 +39,20 @@ def needs_grammar(request: GenerationRequest) -> bool:
 class TokenMasks:
     """Keeps a sequence's `allowed` current, on other threads than the engine's."""
 
-    def __init__(self, matcher: Any, sequence: Sequence, threads: ThreadPoolExecutor) -> None:
-        self._matcher, self._sequence, self._threads = matcher, sequence, threads
+    def __init__(
+        self,
+        matcher: Any,
+        tokenizer: Any,
+        rules: Rules,
+        sequence: Sequence,
+        threads: ThreadPoolExecutor,
+    ) -> None:
+        self._matcher, self._tokenizer, self._rules = matcher, tokenizer, rules
+        self._sequence, self._threads = sequence, threads
+        self._end_tokens = frozenset(tokenizer.eos_tokens)
+        self._written = bytearray()
+        self._fault: str | None = None
+        """Of the answer, were it to end here."""
         self.pending: Future[None] | None = None
         self.is_slow = False
         self._compute(sequence.request.already_generated)
@@ -50,14 +63,21 @@ class TokenMasks:
         return self.pending is None or self.pending.done()
 
     def advance(self, token: int) -> None:
-        """Raises if the mask under which `token` was chosen could not be computed."""
+        """Raises if `token`'s mask could not be computed, or if it ends an invalid answer."""
         self._raise_any_error()
-        self.pending = self._threads.submit(self._compute, [token])
+        if token not in self._end_tokens:
+            self.pending = self._threads.submit(self._compute, [token])
+        elif self._fault:
+            raise InferenceFailed(f"The answer does not fit its schema: {self._fault}.")
 
     def _compute(self, tokens: abc.Sequence[int]) -> None:
-        started = time.thread_time()
-        self._matcher.consume_tokens(list(tokens))
-        self._sequence.allowed = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        started, matcher = time.thread_time(), self._matcher
+        tokens = [token for token in tokens if token not in self._end_tokens]
+        matcher.consume_tokens(tokens)
+        self._sequence.allowed = np.frombuffer(matcher.compute_bitmask(), np.uint8)
+        self._written += self._tokenizer.decode_bytes(tokens)
+        if matcher.is_accepting():
+            self._fault = self._rules.why_invalid(self._written.decode(errors="replace"))
         self.is_slow = time.thread_time() - started > _WAIT_SECONDS
 
     def _raise_any_error(self) -> None:
@@ -83,7 +103,7 @@ class Grammars:
         self._vocabulary, self._calls = vocabulary, calls
         # One for each running job if need be, so that no mask queues behind a slow one.
         self._threads = ThreadPoolExecutor(slots, "grammar")
-        self._building = threading.Lock()
+        self._lock = threading.Lock()
         self._tokenizer = cache(self._build_tokenizer)
         self._compiled = lru_cache(_KEPT_GRAMMARS)(self._compile)
 
@@ -93,24 +113,28 @@ class Grammars:
             self._tokenizer(end_tokens)
 
     def start(self, sequence: Sequence, end_tokens: frozenset[int]) -> TokenMasks:
-        request = sequence.request
-        _refuse_what_would_break_it(request)
-        matcher = self._compiled(grammar_for(request, self._calls), end_tokens)
-        if matcher.is_error():
-            for field, body in schemas_of(request):
-                if (alone := self._compile(f"start: {body}", end_tokens)).is_error():
-                    raise InvalidRequest(f"{field}: the schema cannot be enforced: {_cause(alone)}")
-        with self._building:  # llguidance lends an object to one thread at a time.
+        _refuse_what_would_break_it(sequence.request)
+        with self._lock:
+            tokenizer = self._tokenizer(end_tokens)
+        rules, matcher = self._compiled(Demand.of(sequence.request), tokenizer)
+        with self._lock:  # llguidance lends an object to one thread at a time.
             matcher = matcher.deep_copy()
-        return TokenMasks(matcher, sequence, self._threads)
+        return TokenMasks(matcher, tokenizer, rules, sequence, self._threads)
 
-    def _compile(self, grammar: str, end_tokens: frozenset[int]) -> Any:
+    def _compile(self, demand: Demand, tokenizer: Any) -> tuple[Rules, Any]:
         from llguidance import LLMatcher, LLParserLimits
 
-        with self._building:
-            tokenizer = self._tokenizer(end_tokens)
-        limits = LLParserLimits(verbose_errors=False)
-        return LLMatcher(tokenizer, grammar, log_level=0, limits=limits)
+        def compiled(grammar: str) -> Any:
+            require_compilable(grammar)
+            limits = LLParserLimits(verbose_errors=False)
+            return LLMatcher(tokenizer, grammar, log_level=0, limits=limits)
+
+        rules = Rules(demand, self._calls)
+        if (matcher := compiled(rules.grammar())).is_error():
+            for function, grammar in rules.each_schema().items():
+                if (alone := compiled(grammar)).is_error():
+                    raise unenforceable(function, _cause(alone))
+        return rules, matcher
 
     def _build_tokenizer(self, end_tokens: frozenset[int]) -> Any:
         from llguidance import LLTokenizer, TokenizerWrapper
@@ -148,5 +172,7 @@ def _refuse_what_would_break_it(request: GenerationRequest) -> None:
 
 def _cause(matcher: Any) -> str:
     """Without the place in a grammar that the caller never saw."""
-    first_line = matcher.get_error().partition("\n")[0]
-    return re.sub(r"^at \S+ (failed to compile JSON schema: )?|\. Enable .*", "", first_line)[:300]
+    lines = re.split(r"\n\s*\d+ \||\n<", matcher.get_error())[0].splitlines()
+    cause = lines[-1] if "regex parse error" in lines[0] else lines[0]
+    cause = re.sub(r"^at \S+ (failed to compile JSON schema: )?|\. Enable .*", "", cause)
+    return "no answer can fit it" if "NoExtension" in cause else cause[:300]

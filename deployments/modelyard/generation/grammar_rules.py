@@ -1,12 +1,12 @@
 """What a request's answer must look like, as a grammar in llguidance's dialect of Lark."""
 
 import json
-from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple, Self
 
 from modelyard.core.errors import InvalidRequest, excerpt
 from modelyard.core.generation import Conversation, GenerationRequest
-from modelyard.generation.tool_calls import CallFormat
+from modelyard.generation.json_schemas import Schema, Unenforceable, narrowed, why_invalid
+from modelyard.generation.tool_calls import CallFormat, CallParser
 
 _JSON_OPTIONS = {
     # Given free white space, a small model can write nothing else.
@@ -17,74 +17,100 @@ _JSON_OPTIONS = {
     "json_allowed_escapes": 'nrbtf\\"',
 }
 _COMBINERS = {"allOf", "anyOf", "oneOf", "$ref", "patternProperties", "minProperties"}
+_ANY_TEXT = r"/(.|\n)*/"
+_ANSWER = ""
+"""Stands among the functions' names for the answer itself."""
 
 
-def schemas_of(request: GenerationRequest) -> Iterator[tuple[str, str]]:
-    """For each: how a message names it, and a rule's body."""
-    if request.json_schema:
-        yield _schema_rule("response_format", json.loads(request.json_schema))
-    for name, text in request.prompt.functions if isinstance(request.prompt, Conversation) else ():
-        yield _schema_rule(f"tools: {excerpt(name)}", _arguments_schema(name, json.loads(text)))
+class Demand(NamedTuple):
+    """All of a request that decides its grammar."""
+
+    json_schema: str | None
+    functions: tuple[tuple[str, str], ...] = ()
+    must_call: bool = False
+    parallel_calls: bool = True
+
+    @classmethod
+    def of(cls, request: GenerationRequest) -> Self:
+        if not isinstance(talk := request.prompt, Conversation):
+            return cls(request.json_schema)
+        return cls(request.json_schema, talk.functions, talk.must_call, talk.parallel_calls)
 
 
-def grammar_for(request: GenerationRequest, form: CallFormat) -> str:
-    bodies = [body for _, body in schemas_of(request)]
-    rules = {"answer": bodies.pop(0)} if request.json_schema else {}
-    talk = request.prompt
-    if not isinstance(talk, Conversation) or not talk.functions:
-        return f"start: {rules['answer']}"
+class Rules:
+    def __init__(self, demand: Demand, form: CallFormat) -> None:
+        self._demand, self._form, self._schemas = demand, form, dict[str, Schema]()
+        own = [(_ANSWER, demand.json_schema)] if demand.json_schema else []
+        for name, text in (*own, *demand.functions):
+            try:
+                schema = json.loads(text)
+                self._schemas[name] = narrowed(_arguments_schema(schema) if name else schema)
+            except (Unenforceable, RecursionError) as error:
+                raise unenforceable(name, str(error)) from None
 
-    if talk.must_call:
-        rules["start"] = f"{_literal(form.trigger)} calls"
-    elif not request.json_schema:
-        rules["start"] = "TEXT | preamble calls"
-        rules |= {"preamble[lazy]": f"TEXT {_literal(form.trigger)}", "TEXT": r"/(.|\n)*/"}
-    elif form.trigger.startswith(("{", "[{")):
-        raise InvalidRequest(
-            "response_format: cannot be combined with tools, since this model's calls are JSON too"
-        )
-    else:
-        rules["start"] = f"answer | {_literal(form.trigger)} calls"
-    more = f"({_literal(form.separator)} call)*" if form.separator and talk.parallel_calls else ""
-    rest = _literal(form.opening.removeprefix(form.trigger))
-    rules["calls"] = f"{rest} call {more} {_literal(form.closing)}"
-    heads = (_literal(name + form.middle) for name, _ in talk.functions)
-    rules["call"] = " | ".join(f"{head} arguments{n}" for n, head in enumerate(heads))
-    rules |= {f"arguments{n}": body for n, body in enumerate(bodies)}
-    return "\n".join(f"{name}: {body}" for name, body in rules.items())
+    def each_schema(self) -> dict[str, str]:
+        """A grammar for each alone, by its function's name."""
+        return {name: f"start: {self._json(name)}" for name in self._schemas}
+
+    def grammar(self) -> str:
+        demand, form = self._demand, self._form
+        if not demand.functions:
+            return f"start: {self._json(_ANSWER)}"
+        rules, trigger = {}, _literal(form.trigger)
+        if demand.must_call:
+            rules["start"] = f"{trigger} calls"
+        elif demand.json_schema and not form.is_tagged:
+            raise InvalidRequest(
+                "response_format: cannot be combined with tools, since this model's calls are JSON"
+            )
+        elif demand.json_schema:
+            rules |= {"start": f"answer | {trigger} calls", "answer": self._json(_ANSWER)}
+        elif form.is_tagged:
+            rules |= {"start": "TEXT | preamble calls", "TEXT": _ANY_TEXT}
+            rules["preamble[lazy]"] = f"TEXT {trigger}"
+        else:
+            rules["start"] = f"TEXT | {trigger} calls"
+            rules["TEXT"] = f"{_ANY_TEXT} & ~({trigger} {_ANY_TEXT})"
+
+        several = demand.parallel_calls and form.separator
+        rest = _literal(form.opening.removeprefix(form.trigger))
+        more = f"({_literal(several)} call)*" if several else ""
+        rules["calls"] = f"{rest} call {more} {_literal(form.closing)}"
+        names = [name for name, _ in demand.functions]
+        heads = (_literal(name + form.middle) for name in names)
+        rules["call"] = " | ".join(f"{head} arguments{n}" for n, head in enumerate(heads))
+        rules |= {f"arguments{n}": self._json(name) for n, name in enumerate(names)}
+        return "\n".join(f"{name}: {body}" for name, body in rules.items())
+
+    def why_invalid(self, text: str) -> str | None:
+        """Of a whole answer."""
+        is_held = bool(self._demand.json_schema)
+        if self._demand.functions and self._form.trigger in text:
+            _, calls = CallParser(self._form, only_first=is_held).push(text, last=True)
+            if calls:
+                faults = (why_invalid(one.arguments, self._schemas[one.name]) for one in calls)
+                return next(filter(None, faults), None)
+        return why_invalid(text, self._schemas[_ANSWER]) if is_held else None
+
+    def _json(self, name: str) -> str:
+        return f"%json {json.dumps(self._schemas[name] | {'x-guidance': _JSON_OPTIONS})}"
+
+
+def unenforceable(function: str, cause: str) -> InvalidRequest:
+    field = f"tools: {excerpt(function)}" if function else "response_format"
+    return InvalidRequest(f"{field}: the schema cannot be enforced: {cause}")
 
 
 def _literal(text: str) -> str:
     return json.dumps(text, ensure_ascii=False) if text else ""
 
 
-def _arguments_schema(name: str, schema: dict[str, Any]) -> dict[str, Any]:
+def _arguments_schema(schema: Schema) -> Schema:
     """A function takes only the arguments that it names, unless its schema says otherwise."""
     if schema.get("type", "object") != "object":
-        raise InvalidRequest(f"tools: {excerpt(name)}: its parameters should be of type object")
+        raise Unenforceable("a function's parameters should be of type object")
     named, required = schema.get("properties", {}), schema.get("required", [])
     is_whole = isinstance(named, dict) and isinstance(required, list) and not _COMBINERS & {*schema}
     if is_whole and all(isinstance(key, str) and key in named for key in required):
         schema = {"additionalProperties": False} | schema
     return schema | {"type": "object"}
-
-
-def _schema_rule(field: str, schema: dict[str, Any]) -> tuple[str, str]:
-    for part in _objects_in(schema):
-        # A grammar cannot stop a key from coming twice, which would count for two.
-        least, required = part.get("minProperties"), part.get("required")
-        named = len(set(map(str, required))) if isinstance(required, list) else 0
-        if isinstance(least, int | float) and least > max(named, 1):
-            raise InvalidRequest(
-                f"{field}: the schema cannot be enforced: minProperties is above the number of "
-                "required properties"
-            )
-    return field, f"%json {json.dumps(schema | {'x-guidance': _JSON_OPTIONS})}"
-
-
-def _objects_in(value: object) -> Iterator[dict[str, Any]]:
-    if isinstance(value, dict):
-        yield value
-        value = list(value.values())
-    for item in value if isinstance(value, list) else ():
-        yield from _objects_in(item)

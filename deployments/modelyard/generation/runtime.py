@@ -3,7 +3,7 @@
 import math
 import queue
 from collections import abc
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -14,6 +14,7 @@ from modelyard.core.generation import Conversation, GenerationRequest, Piece
 from modelyard.generation.beams import BeamSearch, check_beams
 from modelyard.generation.completion import Completion
 from modelyard.generation.contract import ChatTemplate, PagedModel, Sequence, SlotModel, Tokenizer
+from modelyard.generation.defaults import usable_defaults
 from modelyard.generation.engine import Engine
 from modelyard.generation.fit import require_room_for_text
 from modelyard.generation.grammar import Grammars, needs_grammar
@@ -64,8 +65,11 @@ class EngineRuntime:
         self._core_groups: list[EngineRuntime] = []
 
     def prepare(self, request: GenerationRequest, sink: Sink) -> Job:
-        if filled := request.unset & self._defaults.keys():
-            request = replace(request, **{name: self._defaults[name] for name in filled})
+        if self._defaults:
+            names = {field.name for field in fields(request)} - request.unset
+            given = {name: getattr(request, name) for name in names}
+            given["tools"] = getattr(request.prompt, "functions", ())
+            request = replace(request, **usable_defaults(self._defaults, given))
         if "" in request.stop:
             raise InvalidRequest("stop: expected text, got an empty string")
         if request.echo and self._decoder_start is not None:

@@ -22,6 +22,11 @@ class CallFormat(NamedTuple):
     trigger: str
     """The start of `opening`. Once the model has written this, it is held to a call."""
 
+    @property
+    def is_tagged(self) -> bool:
+        """If not, a call looks like any JSON, and counts only at the start of an answer."""
+        return not self.trigger.startswith(("{", "[{"))
+
 
 TAGGED_CALLS = CallFormat(
     '<tool_call>\n{"name": "',
@@ -42,7 +47,7 @@ class CallParser:
     def __init__(self, form: CallFormat, only_first: bool = False) -> None:
         """With `only_first`, text that does not begin with a call is all content."""
         self.count = 0
-        self._form, self._only_first = form, only_first
+        self._form, self._only_first = form, only_first or not form.is_tagged
         self._content = StopFilter([form.trigger])
         self._parts: list[ToolCall] = []
         self._reader = self._read_calls()
