@@ -37,6 +37,10 @@ class Dense:
         (self._multiply or self._multiply_and_watch)(inputs, outputs)
         return outputs
 
+    @property
+    def is_quantized(self) -> bool:
+        return self._multiply is not None
+
     def forget_inputs(self) -> None:
         self._moments[:] = 0
 
