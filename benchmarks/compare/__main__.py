@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks import texts
-from benchmarks.compare import gpt2, rerank, small_models, smollm2, t5
+from benchmarks.compare import chat, gpt2, rerank, small_models, smollm2, t5
 from benchmarks.compare.results import Result, grouped, table
 from benchmarks.peers import run_peer
 from tests.fixtures.isolation import CACHE
@@ -14,6 +14,7 @@ from tests.fixtures.isolation import CACHE
 PARTS = {
     "gpt2": gpt2.measure,
     "smollm2": smollm2.measure,
+    "chat": chat.measure,
     "t5": t5.measure,
     "minilm": small_models.measure_minilm,
     "rerank": rerank.measure,
