@@ -66,6 +66,18 @@ def test_a_classifier_predicts_its_best_label(job):
     assert column(job("single", "predict", TEXTS), "prediction") == best
 
 
+def test_a_job_that_the_first_release_began_goes_on_writing_vectors(job, tmp_path):
+    """That release wrote what `--signature serving_default` does, and recorded no signature."""
+    chunked = {"batch_size": 1, "checkpoint_period": 1}
+    chunks = job("single", "predict", TEXTS, signature="serving_default", merge=False, **chunked)
+    vectors = [column(file, "prediction")[0] for file in sorted(chunks.glob("*chunk?????"))]
+    [summary] = (tmp_path / "out").glob("*.json")
+    update_json(summary, job=json.loads(summary.read_text())["job"] | {"signature": None})
+    max(chunks.glob("*chunk?????")).unlink()
+    assert len(vectors) == len(TEXTS)
+    assert column(job("single", "predict", TEXTS, **chunked), "prediction") == vectors
+
+
 def test_a_regression_predicts_its_number(job):
     numbers = [row[0][1] for row in EXPECTED["bert"]["number"]]
     assert column(job("number", "predict", TEXTS), "prediction") == pytest.approx(numbers, abs=2e-5)

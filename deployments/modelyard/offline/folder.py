@@ -102,6 +102,10 @@ class OutputFolder:
             lines = "".join(f"\n  {change}" for change in changes)
             raise ConfigError(f"{self._path} holds a job that differs:{lines}\n{_START_ANEW}")
 
+    def was_started_without(self, key: str) -> bool:
+        """Whether there is a job here whose identity lacks that key."""
+        return self._summary.exists() and key not in self._read_summary()["job"]
+
     def merged(self) -> Tally | None:
         """The result of an earlier run that merged its chunks."""
         if _marker(self.output).exists() and self.output.exists() and "result" in self._recorded:

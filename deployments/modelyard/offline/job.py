@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -102,6 +102,8 @@ class _Job:
 
     def run(self) -> Summary:
         folder = self.folder
+        if self._may_use_head and folder.was_started_without("uses_head"):
+            self.model = replace(self.model, ignores_head=True)
         folder.adopt(self._identity())
         if total := folder.merged():
             folder.remove_chunks()
@@ -175,6 +177,13 @@ class _Job:
 
         yield from run_on_ray(self.model, self.shard, pending, show_done)
 
+    @property
+    def _may_use_head(self) -> bool:
+        """In the first release such a job wrote vectors, and one that it began must go on so."""
+        settings, is_encoder = self.shard.settings, self.model.config.runtime.usually_embeds
+        predicts = settings.mode == "predict" and not settings.signature
+        return is_encoder and predicts and not self.model.ignores_head
+
     def _identity(self) -> dict[str, Any]:
         """Everything that decides the output's bytes. Only the release may differ on resuming."""
         return {
@@ -187,6 +196,7 @@ class _Job:
                 for number, file in self.shard.files.items()
             },
             **self.shard.settings.affecting_output(),
+            **({"uses_head": True} if self._may_use_head else {}),
             "batch_size": self.model.config.batch_size,
             "write_fn": _name_of(self.write),
         }

@@ -38,6 +38,7 @@ class ChosenModel:
     """Of that version."""
     left_to_checkpoint: tuple[str, ...] = ()
     """Under `defaults: checkpoint`, the decoding options that the job does not give."""
+    ignores_head: bool = False
 
     def identity(self, progress: Progress) -> dict[str, Any]:
         """All that decides its answers. Fetches the model."""

@@ -30,7 +30,7 @@ class TensorModes:
         self._runtime = runtime
         self._settings = settings
         self._model = model
-        text = interface_for(runtime, settings, model.name)
+        text = None if model.ignores_head else interface_for(runtime, settings, model.name)
         self._answer_batch: Callable[[TensorModel, Sequence[Item]], list[Answer]]
         if text is None:
             self._answer_batch = partial(self._answer_tensors, self._signature_to_predict())
