@@ -28,23 +28,29 @@ SCHEMA = {"type": "array", "items": _STEP, "minItems": 20}
 def tokens_per_second(url, request, system, questions):
     """A conversation for each list of questions, all at once. Answers stay in its history."""
 
+    usages = []
+
     def converse(own_questions):
-        messages, tokens = [{"role": "system", "content": system}], 0
+        messages = [{"role": "system", "content": system}]
         for question in own_questions:
             messages.append({"role": "user", "content": question})
             body = {**request, **gpt2.MODES["sampled"], "messages": messages}
             answer = http.post(f"{url}/v1/chat/completions", json=body).raise_for_status().json()
             said = answer["choices"][0]["message"]["content"]
             messages.append({"role": "assistant", "content": said})
-            tokens += answer["usage"]["completion_tokens"]
-        return tokens
+            usages.append(answer["usage"])
 
     with (
         httpx.Client(timeout=300, trust_env=False) as http,
         ThreadPoolExecutor(len(questions)) as pool,
     ):
         started = time.perf_counter()
-        return sum(pool.map(converse, questions)) / (time.perf_counter() - started)
+        list(pool.map(converse, questions))
+        seconds = time.perf_counter() - started
+    cached = sum(usage["prompt_tokens_details"]["cached_tokens"] for usage in usages)
+    read, written = (sum(one[f"{n}_tokens"] for one in usages) for n in ("prompt", "completion"))
+    print(f"  {url} read {read:,} tokens, {cached / read:.0%} from its cache; wrote {written:,}")
+    return written / seconds
 
 
 def in_turns(work, engines, rounds):

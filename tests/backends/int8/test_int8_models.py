@@ -103,9 +103,11 @@ def test_t5_alone_equals_batched_and_a_beam_keeps_its_own_history(t5):
 def test_minilm_keeps_its_vectors_and_alone_equals_batched():
     minilm = BERT["minilm"]
     runtime = RUNTIMES["bert"].load(fetch(f"hf://{minilm['name']}"), INT8)
-    vectors = embed(runtime, minilm["texts"] * 3)
-    assert least_cosine(vectors, minilm["vectors"] * 3) >= 0.999
-    np.testing.assert_array_equal(vectors, [embed(runtime, [t])[0] for t in minilm["texts"]] * 3)
+    alone = [embed(runtime, [text])[0] for text in minilm["texts"]]
+    for copies in (3, 60):  # The second is enough for each core to take texts of its own.
+        vectors = embed(runtime, minilm["texts"] * copies)
+        assert least_cosine(vectors, minilm["vectors"] * copies) >= 0.999
+        np.testing.assert_array_equal(vectors, alone * copies)
 
 
 @pytest.mark.parametrize("case", CASES)
