@@ -41,7 +41,7 @@ def test_every_pattern_must_match_a_file(tmp_path):
     [
         ("a.CSV-00000-of-00002.gz", "inputs\na\n"),
         ("a.csv.gz-00000-of-00002", "inputs\na\n"),
-        ("a.jsonl", gzip.compress(b'{"inputs": "a"}')),
+        ("a.jsonl", gzip.compress(b'{"inputs": "a"}', mtime=0)),
         ("part-0", '{"inputs": "a"}'),
         ("excel.txt", "id\tinputs\r\n1\ta\r\n".encode("utf-16")),
     ],
