@@ -43,7 +43,9 @@ def run_peer(folder, arguments):
     torch.manual_seed(0)
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"w{n}" for n in range(WORDS))]
     tokenizer = BertTokenizer({word: n for n, word in enumerate(words)})
-    config = BertConfig(len(words), num_hidden_layers=arguments.layers or LAYERS, **SHAPE)
+    config = BertConfig(
+        vocab_size=len(words), num_hidden_layers=arguments.layers or LAYERS, **SHAPE
+    )
     model = BertModel(config, add_pooling_layer=False).eval()
     for part in (model, tokenizer):
         part.save_pretrained(folder)
