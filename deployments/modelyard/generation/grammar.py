@@ -19,7 +19,7 @@ from modelyard.generation.grammar_rules import Demand, Rules, unenforceable
 from modelyard.generation.grammar_trial import require_compilable
 from modelyard.generation.tool_calls import CallFormat
 
-# Most masks take a tenth of a millisecond. A step goes ahead without one that takes longer.
+# A step goes ahead without a mask that takes longer than this.
 _WAIT_SECONDS = 0.003
 _KEPT_GRAMMARS = 32
 
