@@ -105,6 +105,9 @@ class ModelConfig(Scaled):
     partitions: PositiveInt = 1
     vocabulary: str | None = None
     cache_bytes: PositiveInt | None = None
+    requirements: list[str] = []
+    hooks: str | None = None
+    handler: bool | str = False
     versions: VersionPolicy = VersionPolicy(latest=1)
     labels: dict[str, NonNegativeInt] = Field(default_factory=dict)
     traffic: dict[VersionOrLabel, NonNegativeFloat] = Field(default_factory=dict)
@@ -134,7 +137,9 @@ class ModelConfig(Scaled):
             raise ValueError(f"should be a whole number when above 1, got {share}")
         return share
 
-    @field_validator("precision", "epoch", "python", "partitions", "vocabulary", "cache_bytes")
+    @field_validator(
+        "precision", "epoch", "python", "partitions", "vocabulary", "cache_bytes", "handler"
+    )
     @classmethod
     def _check_applies(cls, value: object, info: ValidationInfo) -> object:
         key, model_type = str(info.field_name), info.data.get("type")

@@ -50,6 +50,10 @@ class LoadOptions:
     """For a language model's keys and values. None sizes them from the memory that is free."""
     checkpoint_defaults: bool = False
     """Whether generation_config.json fills the fields that a request leaves out."""
+    requirements: tuple[str, ...] = ()
+    """What pip installs, in an environment of its own, for a model's Python code."""
+    handler: bool | str = False
+    """Whether the code in an MXNet archive may run, or which entry point of it."""
 
 
 TextTask = Literal["embed", "classify", "rerank", "tag"]

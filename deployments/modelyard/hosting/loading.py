@@ -39,6 +39,8 @@ def load_runtime(
         threads=config.threads or (max(1, round(config.cpus)) if config.cpus else None),
         epoch=config.epoch,
         python=config.python,
+        requirements=tuple(config.requirements),
+        handler=config.handler,
         partitions=config.partitions,
         vocabulary=fetched(config.vocabulary) if config.vocabulary else None,
         progress=progress,

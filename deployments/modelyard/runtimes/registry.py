@@ -109,7 +109,8 @@ RUNTIMES = {
     ),
     "mxnet": RuntimeEntry(
         "mxnet.native.runtime", "tensor", "mxnet", 64,
-        detect="mxnet.files:is_checkpoint", keys=("epoch", "python"), platform="mxnet_mxnet",
+        detect="mxnet.files:is_checkpoint", keys=("epoch", "python", "handler"),
+        platform="mxnet_mxnet",
     ),
     # It has no use for `python`, but moving a model here should change only its type.
     "mxnet-jax": RuntimeEntry(
