@@ -1,14 +1,17 @@
 """Every other test here uses a real install. These install a one-file stand-in, to be quick."""
 
+import hashlib
 import subprocess
 import sys
 import time
 import zipfile
+from types import SimpleNamespace
 
 import pytest
 
 from modelyard.core.contracts import LoadOptions
 from modelyard.core.errors import LoadError
+from modelyard.runtimes.isolation import environments
 from modelyard.runtimes.mxnet.native import environment
 from modelyard.runtimes.mxnet.native.environment import find_interpreter
 from tests.fixtures.mxnet_models import EXAMPLE
@@ -16,10 +19,11 @@ from tests.fixtures.mxnet_models import EXAMPLE
 BUILDER = """
 import sys, time
 from modelyard.core.contracts import LoadOptions
+from modelyard.runtimes.isolation import environments
 from modelyard.runtimes.mxnet.native import environment
 environment.REQUIREMENTS, environment.SYSTEM_LIBRARIES = ("--no-index", sys.argv[1]), {}
 if "hang" in sys.argv:
-    environment._install = lambda *_: time.sleep(60)
+    environments.install = lambda *_: time.sleep(60)
 print(environment.find_interpreter(LoadOptions(progress=print)))
 """
 
@@ -69,7 +73,7 @@ def test_it_is_built_once_when_builders_race_after_one_was_killed(wheel, tmp_pat
 
 
 def test_pip_is_used_where_uv_fails(wheel, monkeypatch):
-    monkeypatch.setattr(environment, "_uv", lambda: ["false"])
+    monkeypatch.setattr(environments, "_uv", lambda: ["false"])
     subprocess.run([find_interpreter(LoadOptions()), "-c", "import mxnet"], check=True)
 
 
@@ -83,8 +87,8 @@ def test_a_failed_install_gives_cause_and_remedy_and_leaves_nothing(wheel, tmp_p
 def test_the_remedy_for_a_full_disk_is_to_free_space(wheel, tmp_path, monkeypatch):
     # Like ensurepip, this installer does not end with the cause.
     installer = ["sh", "-c", 'LC_ALL=C cp "$0" /dev/full; echo It failed. >&2; exit 1', wheel]
-    run = environment._run
-    monkeypatch.setattr(environment, "_run", lambda python, command: run(python, installer))
+    run = environments.run_step
+    monkeypatch.setattr(environments, "run_step", lambda command, folder: run(installer, folder))
     with pytest.raises(LoadError, match=r"No space left on device\. Free 1 GB") as refusal:
         find_interpreter(LoadOptions())
     assert "package index" not in str(refusal.value)
@@ -113,3 +117,23 @@ def test_a_prebuilt_environment_is_named_by_folder_or_interpreter(wheel, tmp_pat
 def test_an_environment_without_mxnet_is_reported(loaded):
     with pytest.raises(LoadError, match=r"cannot import MXNet.*No module named 'mxnet'"):
         loaded(EXAMPLE, python=sys.executable)
+
+
+def test_the_folder_has_the_name_that_the_first_release_gave_it(wheel):
+    recipe = repr((("--no-index", wheel), [], sys.version, sys.base_prefix))
+    name = f"mxnet-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
+    assert find_interpreter(LoadOptions()).parents[1].name == name
+
+
+def test_on_a_python_too_new_for_mxnet_uv_is_asked_for_another(wheel, tmp_path, monkeypatch):
+    monkeypatch.setattr(environment, "sys", SimpleNamespace(version_info=(3, 13, 0)))
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+    monkeypatch.setattr(environment, "_PYTHON_VERSIONS", "==3.99")
+    with pytest.raises(LoadError, match=r"needs Python ==3.99.*No interpreter.*on the PATH"):
+        find_interpreter(LoadOptions())
+    assert not folders(tmp_path)
+
+    monkeypatch.setattr(environment, "_PYTHON_VERSIONS", sys.executable)
+    python = find_interpreter(LoadOptions())
+    assert "uv = " in (python.parents[1] / "pyvenv.cfg").read_text()
+    subprocess.run([python, "-c", "import mxnet"], check=True)

@@ -1,0 +1,1 @@
+"""A user's own Python: `type: python`, and `hooks` around any tensor model."""
