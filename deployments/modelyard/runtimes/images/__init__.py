@@ -1,0 +1,1 @@
+"""JPEG and PNG bytes, as the input of any tensor model."""
