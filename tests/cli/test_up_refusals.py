@@ -1,6 +1,7 @@
 """What `modelyard up` and `status` say when they cannot start. None of these starts Ray."""
 
 import socket
+import sys
 
 import pytest
 import yaml
@@ -51,9 +52,12 @@ def test_a_busy_grpc_port(write, busy_port):
     assert refusal("up", write(grpc_options=grpc)).endswith("change grpc_options.port.")
 
 
-def test_a_wrong_python(write, monkeypatch):
-    monkeypatch.setattr(command, "PYTHON", (3, 99))
-    assert refusal("up", write()).startswith("Modelyard needs Python 3.99 and this is 3.11: ")
+@pytest.mark.parametrize("minors", [(98, 99), (1, 2)])
+def test_a_wrong_python(write, monkeypatch, minors):
+    monkeypatch.setattr(command, "PYTHON", (3, minors[0]))
+    monkeypatch.setattr(command, "NEWEST_PYTHON", (3, minors[1]))
+    needs = f"Python 3.{minors[0]} to 3.{minors[1]} and this is 3.{sys.version_info.minor}: "
+    assert refusal("up", write()).startswith(f"Modelyard needs {needs}")
 
 
 def test_a_mistake_in_the_config(write):

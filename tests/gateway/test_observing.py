@@ -6,14 +6,14 @@ import pytest
 from modelyard import ModelUnavailable
 from modelyard.config.schema import ClusterConfig, parse_config
 from modelyard.core.status import ModelStatus
-from modelyard.gateway import gateway as gateway_module
+from modelyard.gateway import monitor
 from modelyard.gateway.backend import Observer
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.wire.large_answers import PIECE_NUMBERS, dump_answer
 
 
 async def test_a_stuck_control_plane_gives_an_error_and_holds_up_no_large_answer(monkeypatch):
-    monkeypatch.setattr(gateway_module, "OBSERVE_SECONDS", 0.05)
+    monkeypatch.setattr(monitor, "OBSERVE_SECONDS", 0.05)
     released = threading.Event()
     gateway = Gateway(ClusterConfig(), {}, Observer(released.wait, released.wait))
     reads = [asyncio.create_task(gateway.status()) for _ in range(64)]
@@ -28,7 +28,7 @@ async def test_a_stuck_control_plane_gives_an_error_and_holds_up_no_large_answer
 
 
 async def test_a_probe_gets_the_last_reading_while_the_control_plane_is_slow(monkeypatch):
-    monkeypatch.setattr(gateway_module, "PROBE_SECONDS", 0.05)
+    monkeypatch.setattr(monitor, "PROBE_SECONDS", 0.05)
     config = parse_config({"models": {"m": {"type": "tensorflow", "source": "m"}}})
     states, answering = ["ready"], threading.Event()
 
@@ -46,5 +46,5 @@ async def test_a_probe_gets_the_last_reading_while_the_control_plane_is_slow(mon
         assert (await asyncio.wait_for(gateway.status_of("m"), 20)).state == "ready"
     finally:
         answering.set()
-    monkeypatch.setattr(gateway_module, "PROBE_SECONDS", 20)
+    monkeypatch.setattr(monitor, "PROBE_SECONDS", 20)
     assert not await gateway.is_ready()

@@ -17,6 +17,7 @@ from ray.serve.schema import (
     gRPCOptionsSchema,
 )
 
+from modelyard.cli.check_pools import folder_mistakes, pool_warnings, pooled_names
 from modelyard.cli.check_sources import source_mistakes
 from modelyard.config.applications import (
     CALLBACK,
@@ -25,8 +26,11 @@ from modelyard.config.applications import (
     INGRESS_NAME,
     MODEL_IMPORT_PATHS,
     MODEL_NAME,
+    POOL_IMPORT_PATHS,
+    POOL_NAME,
     is_ingress,
-    is_model,
+    is_ours,
+    is_pool,
 )
 from modelyard.config.exposure import exposure_warning
 from modelyard.config.file import ConfigFile
@@ -44,7 +48,8 @@ def check_and_report(path: Path, as_json: bool) -> None:
     models = _check_with_sources(file).models
     for warning in config_warnings(file):
         typer.echo(f"Warning: {warning}", err=True)
-    typer.echo(f"{path} is valid. Models: {', '.join(models) or 'none'}.")
+    pools = [f"{len(names):,} in pool {pool}" for pool, names in pooled_names(file).items()]
+    typer.echo(f"{path} is valid. Models: {', '.join([*models, *pools]) or 'none'}.")
 
 
 def check_config(file: ConfigFile) -> ClusterConfig:
@@ -54,24 +59,25 @@ def check_config(file: ConfigFile) -> ClusterConfig:
 
 
 def _check_with_sources(file: ConfigFile) -> ClusterConfig:
-    file.refuse([*_all_mistakes(file), *source_mistakes(file)])
+    file.refuse([*_all_mistakes(file), *source_mistakes(file), *folder_mistakes(file)])
     return file.cluster()
 
 
 def config_warnings(file: ConfigFile) -> list[str]:
     """`file` has passed `check_config`."""
     warning = exposure_warning(file.document, ApiKeys.from_environment().required)
-    empty = None if file.models else "It has no models, so every request for one will get a 404."
+    has_models = file.models or file.pools
+    empty = None if has_models else "It has no models, so every request for one will get a 404."
     overridden = (
         f"`ray_actor_options` for {excerpt(override['name'])} in `deployments` replaces all of "
         "Modelyard's, with the settings that make it fast. Prefer `cpus` and `gpus`."
         for application in file.applications
-        if is_ingress(application) or is_model(application)
+        if is_ours(application)
         for override in application.get("deployments", ())
         if "ray_actor_options" in override
     )
-    in_sources = map(file.worded, source_mistakes(file))
-    return list(filter(None, (warning, empty, *overridden, *in_sources)))
+    in_sources = map(file.worded, [*source_mistakes(file), *folder_mistakes(file)])
+    return list(filter(None, (warning, empty, *overridden, *in_sources, *pool_warnings(file))))
 
 
 def _report_as_json(path: Path) -> NoReturn:
@@ -79,6 +85,7 @@ def _report_as_json(path: Path) -> NoReturn:
     try:
         file = ConfigFile.read(path)
         models = list(_check_with_sources(file).models)
+        models += [name for names in pooled_names(file).values() for name in names]
         report |= {"valid": True, "warnings": config_warnings(file), "models": models}
     except ConfigError as error:
         # Each line of the error is `PATH:LINE: MESSAGE`, or `PATH: MESSAGE` for the whole file.
@@ -124,8 +131,8 @@ def _application_mistakes(application: object) -> Iterator[Mistake]:
     path = application.get("import_path") if isinstance(application, dict) else None
     if not (isinstance(application, dict) and str(path).startswith("modelyard.")):
         return
-    if not (is_ingress(application) or is_model(application)):
-        hint = nearest(str(path), [IMPORT_PATHS[0], MODEL_IMPORT_PATHS[0]])
+    if not is_ours(application):
+        hint = nearest(str(path), [IMPORT_PATHS[0], MODEL_IMPORT_PATHS[0], POOL_IMPORT_PATHS[0]])
         yield Mistake(("import_path",), f"is not one of Modelyard's; {hint}")
         return
     yield from _unknown_keys(application, ServeApplicationSchema, ())
@@ -139,7 +146,8 @@ def _application_mistakes(application: object) -> Iterator[Mistake]:
 
 def _override_mistakes(application: dict[str, Any]) -> Iterator[Mistake]:
     bound = map(str, section(application.get("args"), "models"))
-    names = [MODEL_NAME] if is_model(application) else [*bound, INGRESS_NAME]
+    own = POOL_NAME if is_pool(application) else MODEL_NAME
+    names = [*bound, INGRESS_NAME] if is_ingress(application) else [own]
     overrides = application.get("deployments")
     for index, override in enumerate(overrides if isinstance(overrides, list) else ()):
         where = ("deployments", index)

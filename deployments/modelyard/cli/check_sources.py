@@ -11,15 +11,15 @@ from modelyard.config.schema import ModelConfig
 from modelyard.core.errors import LoadError
 from modelyard.core.versions import ONLY_VERSION
 from modelyard.runtimes.architectures import require_type
-from modelyard.sources.formats import refuse_unserved, refuse_unserved_names
-from modelyard.sources.uri import redact, split_scheme
+from modelyard.sources.formats import holds_checkpoint, refuse_unserved, refuse_unserved_names
+from modelyard.sources.uri import hub_file, redact, split_scheme
 from modelyard.sources.versions import list_versions
 
 
 def source_mistakes(file: ConfigFile) -> Iterator[Mistake]:
     """Of each model whose keys are right."""
     local = file.local_sources()
-    for entry in file.models.values():
+    for entry in file.listed_models.values():
         if (config := valid_model(entry.keys)) is None:
             continue
         try:
@@ -33,11 +33,15 @@ def source_mistakes(file: ConfigFile) -> Iterator[Mistake]:
 
 
 def _check_remote(config: ModelConfig) -> None:
+    if not config.runtime.declares_formats or config.handler:
+        return
+    scheme, shown = split_scheme(config.source)[0], redact(config.source)
+    formats = config.runtime.file_formats
     # The name of a Hub repository is not that of a file.
-    is_file = split_scheme(config.source)[0] in ("http", "https", "s3", "gs")
-    if is_file and not config.source.endswith("/") and config.runtime.declares_formats:
-        shown = redact(config.source)
-        refuse_unserved_names(shown, PurePosixPath(shown).parts[2:][-1:])
+    if scheme == "hf" and (name := hub_file(config.source)):
+        refuse_unserved_names(shown, [name], formats)
+    elif scheme in ("http", "https", "s3", "gs") and not config.source.endswith("/"):
+        refuse_unserved_names(shown, PurePosixPath(shown).parts[2:][-1:], formats)
 
 
 def _local_mistakes(config: ModelConfig, path: Path) -> Iterator[Mistake]:
@@ -47,11 +51,14 @@ def _local_mistakes(config: ModelConfig, path: Path) -> Iterator[Mistake]:
     for location, number in _named_versions(config):
         if number not in versions:
             yield Mistake(location, f"version {number} is not in {path}; {has}")
-    if not config.runtime.declares_formats:
+    if not config.runtime.declares_formats or config.handler:  # A handler may read any format.
         return
     served = config.versions.candidates(versions)[: config.versions.latest]
     for number in sorted({*served, *config.pinned_versions} & versions.keys()):
-        refuse_unserved(versions[number])
+        refuse_unserved(versions[number], formats=config.runtime.file_formats)
+        for file_format in config.runtime.file_formats:
+            if not holds_checkpoint(versions[number]):
+                file_format.find(versions[number])  # It refuses to choose among several.
         settings = versions[number] / "config.json"
         if config.runtime.model_types and settings.is_file():
             require_type(config.type, settings)

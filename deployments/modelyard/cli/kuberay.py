@@ -34,6 +34,6 @@ def kuberay(
         file.refuse(portable_mistakes(file))
         manifest = ray_service(file, target)
     alone = [name for name, entry in file.models.items() if entry.stands_alone]
-    for caution in cautions(file.cluster(), fault_tolerant=bool(redis), standing_alone=alone):
+    for caution in cautions(file.cluster(), bool(redis), alone, file.valid_pools()):
         typer.echo(f"Warning: {caution}", err=True)
     typer.echo(manifest, nl=False)

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from modelyard.cli.terminal import printable
 from modelyard.client.connection import KEY_VARIABLE, Connection, Unreachable
+from modelyard.config.applications import pool_label
 from modelyard.core.errors import NotFound, Unauthorized
 from modelyard.protocols.wire.keys import first_key as own_key
 
@@ -22,15 +23,22 @@ EXIT_NOT_READY = 3
 
 
 def show_status(url: str, as_json: bool) -> None:
-    models, warnings = _fetch(url)
+    status = _fetch(url)
+    models = with_pools(status)
     if as_json:
-        typer.echo(json.dumps({"models": models, "warnings": warnings}, indent=2))
+        typer.echo(json.dumps(status, indent=2))
     else:
         _print_table(models)
-        for warning in warnings:
+        for warning in status["warnings"]:
             typer.echo(printable(f"Warning: {warning}"), err=True)
     if any(model["state"] not in ("ready", "sleeping") for model in models.values()):
         raise typer.Exit(EXIT_NOT_READY)
+
+
+def with_pools(status: Mapping[str, Any]) -> dict[str, Any]:
+    """The models of a `/v1/status`, and then each pool, which has a model's fields too."""
+    pools = {pool_label(name): pool for name, pool in status.get("pools", {}).items()}
+    return {**status["models"], **pools}
 
 
 def doing(model: Mapping[str, Any]) -> str:
@@ -44,11 +52,11 @@ def step_of(activity: str) -> str:
     return re.sub(r" \d.*", "", activity)
 
 
-def _fetch(url: str) -> tuple[dict[str, Any], list[str]]:
+def _fetch(url: str) -> dict[str, Any]:
     try:
         with Connection(url, os.environ.get(KEY_VARIABLE) or own_key(), timeout=30) as connection:
             status = connection.get("/v1/status").json()
-            return status["models"], status.get("warnings", [])
+            return {"models": status["models"], "warnings": [], **status}
     except Unreachable as error:
         raise Unreachable(f"{error} Start it with `modelyard up`, or pass --url.") from None
     except Unauthorized:
@@ -59,6 +67,13 @@ def _fetch(url: str) -> tuple[dict[str, Any], list[str]]:
         ) from None
 
 
+def _occupancy(pool: Mapping[str, Any]) -> str:
+    if not pool.get("max_memory"):
+        return ""
+    used, most = (f"{pool[key] / 2**20:,.0f}" for key in ("memory_bytes", "max_memory"))
+    return f", {pool['loaded']} of {pool['models']} loaded in {used} of {most} MiB"
+
+
 def _print_table(models: Mapping[str, Any]) -> None:
     table = Table("MODEL", "TYPE", "STATE", "REPLICAS", "VERSIONS", "DEVICE", box=None)
     table.pad_edge = False
@@ -66,8 +81,8 @@ def _print_table(models: Mapping[str, Any]) -> None:
         replicas, change = model["replicas"], model.get("change")
         cells = (
             name,
-            model["type"],
-            doing(model) + (f", change {change['state']}" if change else ""),
+            model["type"] + (f" in {model['pool']}" if model.get("pool") else ""),
+            doing(model) + (f", change {change['state']}" if change else "") + _occupancy(model),
             f"{sum(one['state'] == 'ready' for one in replicas)}/{len(replicas)}",
             ", ".join(map(str, model["versions"])),
             ", ".join(sorted({one["device"] for one in replicas if one["device"]})),

@@ -1,7 +1,7 @@
 """Reading a Serve config file without starting Ray, with every mistake and its line."""
 
 import os.path
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,19 @@ import yaml
 from pydantic import ValidationError
 
 from modelyard.config.applications import IMPORT_PATHS as IMPORT_PATHS
-from modelyard.config.applications import ModelEntry, is_ingress, is_model, model_entries
+from modelyard.config.applications import (
+    ModelEntry,
+    is_ingress,
+    is_model,
+    is_ours,
+    is_pool,
+    model_entries,
+    pool_entries,
+    pooled_entries,
+    pooled_keys,
+)
 from modelyard.config.mistakes import Location, Mistake, mistakes_in
+from modelyard.config.pools import PoolConfig, valid_pool
 from modelyard.config.schema import ClusterConfig
 from modelyard.config.yaml_values import children, misreadings, number_hint
 from modelyard.core.errors import ConfigError, excerpt
@@ -73,23 +84,44 @@ class ConfigFile:
     @property
     def models(self) -> dict[Any, ModelEntry]:
         """In both forms. Of two with one name, the first."""
-        models: dict[Any, ModelEntry] = {}
-        for entry in model_entries(self.applications):
-            models.setdefault(entry.name, entry)
-        return models
+        return _by_name(model_entries(self.applications))
+
+    @property
+    def pools(self) -> dict[Any, ModelEntry]:
+        return _by_name(pool_entries(self.applications))
+
+    @property
+    def listed_models(self) -> dict[Any, ModelEntry]:
+        """With those that pools name in `models`."""
+        return _by_name([*self.models.values(), *pooled_entries(self.applications)])
 
     def cluster(self) -> ClusterConfig:
-        """The ingress's `args`, with every model of the file. Raises `ConfigError`."""
+        """The ingress's `args`, with every model outside a pool. Raises `ConfigError`."""
         self.refuse(self.mistakes())
-        return ClusterConfig.model_validate(self._args_with_all_models())
+        return self._validated()
+
+    def cluster_with(self, name: str) -> ClusterConfig:
+        """Also with the model of that name, if a pool has it. Raises `LoadError` too."""
+        cluster = self.cluster()
+        pools = {} if name in cluster.models else self.valid_pools()
+        owners = {owner: pool for owner, pool in pools.items() if pool.has(name)}
+        if len(owners) > 1:
+            raise ConfigError(f"{self.path}: model {name!r} is in the pools {' and '.join(owners)}")
+        for pool in owners.values():
+            cluster.models[name] = pool.model(name, pool.type_of(name))
+        return cluster
+
+    def valid_pools(self) -> dict[str, PoolConfig]:
+        return {n: pool for n, entry in self.pools.items() if (pool := valid_pool(entry.keys))}
 
     def mistakes(self) -> list[Mistake]:
         found = [
             *misreadings(self.tree, self._foreign_nodes()),
             *self._model_application_mistakes(),
+            *self._pool_mistakes(),
         ]
         try:
-            ClusterConfig.model_validate(self._args_with_all_models())
+            self._validated()
         except ValidationError as error:
             for location, problem in map(self._in_file, mistakes_in(error)):
                 found.append(Mistake(location, problem + number_hint(self._nodes(location)[1])))
@@ -97,22 +129,13 @@ class ConfigFile:
 
     def local_sources(self) -> dict[Any, Path]:
         """By model, the sources that are paths on this machine, seen from the current folder."""
-        found = {}
-        for name, entry in self.models.items():
-            source = entry.keys.get("source") if isinstance(entry.keys, dict) else None
-            # With a working_dir, relative paths are inside an archive that only Ray opens.
-            in_archive = "working_dir" in str(entry.application.get("runtime_env"))
-            if isinstance(source, str) and is_local(source) and not in_archive:
-                # Unlike Path's, os.path's do not raise at an unknown user or an impossible name.
-                found[name] = Path(os.path.expanduser(source)).absolute()  # noqa: PTH111
-        return found
+        return {n: path for n, entry in self.listed_models.items() if (path := local_source(entry))}
 
     def missing_paths(self) -> list[Mistake]:
-        models = self.models
         return [
-            Mistake((*models[name].location, "source"), f"{path} does not exist")
-            for name, path in self.local_sources().items()
-            if not os.path.exists(path)  # noqa: PTH110
+            Mistake((*entry.location, "source"), f"{path} does not exist")
+            for entry in (*self.listed_models.values(), *self.pools.values())
+            if (path := local_source(entry)) and not os.path.exists(path)  # noqa: PTH110
         ]
 
     def refuse(self, mistakes: list[Mistake]) -> None:
@@ -126,9 +149,26 @@ class ConfigFile:
         match mistake.location:
             case ("applications", int(index), "args", *rest):
                 application = self.applications[index]
-                name = [str(application.get("name"))] if is_model(application) else []
+                name = [str(application.get("name"))] if not is_ingress(application) else []
                 return str(mistake._replace(location=(*name, "args", *rest)))
         return str(mistake)
+
+    def _validated(self) -> ClusterConfig:
+        pooled = pooled_keys(self.applications, self.application.get("args"))
+        return ClusterConfig.model_validate(self._args_with_all_models(), context=pooled)
+
+    def _pool_mistakes(self) -> Iterator[Mistake]:
+        for entry in pool_entries(self.applications):
+            try:
+                PoolConfig.model_validate(entry.keys)
+            except ValidationError as error:
+                yield from (found.under(*entry.location) for found in mistakes_in(error))
+        listed = self.listed_models
+        for entry in pooled_entries(self.applications):
+            if (first := listed[entry.name]).location != entry.location:
+                yield Mistake(
+                    entry.location, f"is given twice; see line {self.line(first.location)}"
+                )
 
     def _args_with_all_models(self) -> object:
         args = self.application.get("args", {})
@@ -147,22 +187,25 @@ class ConfigFile:
         return mistake.under(*self.application_location, "args")
 
     def _model_application_mistakes(self) -> Iterator[Mistake]:
-        models = self.models
+        models, pools = self.models, self.pools
         for index, application in enumerate(self.applications):
-            if not is_model(application):
+            if not (is_model(application) or is_pool(application)):
                 continue
+            kind, named = ("model", models) if is_model(application) else ("pool", pools)
             where, name = ("applications", index), application.get("name")
             if application.get("route_prefix", "/") is not None:
                 yield Mistake(
                     (*where, "route_prefix"), "should be null: the ingress has the routes"
                 )
             if not isinstance(name, str):
-                yield Mistake((*where, "name"), "should be the model's name, as text")
-            elif (first := models[name]).location != (*where, "args"):
+                yield Mistake((*where, "name"), f"should be the {kind}'s name, as text")
+            elif (first := named[name]).location != (*where, "args"):
                 line = self.line(first.location[:2] if first.stands_alone else first.location)
                 yield Mistake((*where, "name"), f"{excerpt(name)} is given twice; see line {line}")
             elif name == self.application.get("name", "default"):
                 yield Mistake((*where, "name"), f"{excerpt(name)} is the ingress's name too")
+            elif kind == "pool" and name in models and models[name].stands_alone:
+                yield Mistake((*where, "name"), f"{excerpt(name)} is a model's application too")
 
     def line(self, location: Location) -> int:
         """The line of the key at `location`, or of its nearest parent."""
@@ -182,8 +225,25 @@ class ConfigFile:
         return [
             self._nodes(("applications", index))[1]
             for index, application in enumerate(self.applications)
-            if not (is_ingress(application) or is_model(application))
+            if not is_ours(application)
         ]
+
+
+def local_source(entry: ModelEntry) -> Path | None:
+    source = entry.keys.get("source") if isinstance(entry.keys, dict) else None
+    # With a working_dir, relative paths are inside an archive that only Ray opens.
+    in_archive = "working_dir" in str(entry.application.get("runtime_env"))
+    if isinstance(source, str) and is_local(source) and not in_archive:
+        # Unlike Path's, os.path's do not raise at an unknown user or an impossible name.
+        return Path(os.path.expanduser(source)).absolute()  # noqa: PTH111
+    return None
+
+
+def _by_name(entries: Iterable[ModelEntry]) -> dict[Any, ModelEntry]:
+    first: dict[Any, ModelEntry] = {}
+    for entry in entries:
+        first.setdefault(entry.name, entry)
+    return first
 
 
 def _syntax_mistake(error: yaml.MarkedYAMLError) -> str:

@@ -40,6 +40,9 @@ class DeadlineExceeded(ModelyardError):
 class InferenceFailed(ModelyardError):
     """The model failed on a request that looked valid."""
 
+    is_crash = False
+    """The model's own process ended with it."""
+
 
 class ConfigError(ModelyardError):
     """The config has mistakes: one a line, each naming its key."""
@@ -56,6 +59,12 @@ class LoadError(ModelyardError):
 
     def __str__(self) -> str:
         return f"{self.cause.rstrip('.')}. {self.remedy}"
+
+
+def crash(message: str) -> InferenceFailed:
+    error = InferenceFailed(message)
+    error.is_crash = True
+    return error
 
 
 def excerpt(value: object, limit: int = 60) -> str:

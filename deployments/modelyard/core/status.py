@@ -46,11 +46,48 @@ class ModelStatus:
     revision: str | None = None
     """Serve's name for the config that it has been asked to run."""
     change: ChangeStatus | None = None
+    pool: str | None = None
+    memory_bytes: int | None = None
+    """What a pool's model took as it loaded."""
+    history: tuple[str, ...] = ()
+    """Warnings that outlast a replica's holding it."""
 
     @property
     def warnings(self) -> list[str]:
-        return list(dict.fromkeys(text for one in self.replicas for text in one.host.warnings))
+        own = (text for one in self.replicas for text in one.host.warnings)
+        return list(dict.fromkeys([*own, *self.history]))
 
     @property
     def versions(self) -> list[int]:
         return sorted({version for replica in self.replicas for version in replica.host.versions})
+
+
+@dataclass(frozen=True)
+class PooledModel:
+    """One that a pool's replica holds, or is loading."""
+
+    host: HostStatus
+    pid: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class PoolReport:
+    """What one replica of a pool knows. It names no model that is merely asleep."""
+
+    models: dict[str, PooledModel]
+    errors: dict[str, str]
+    lost_states: dict[str, str]
+    """Both by model."""
+    error: str | None
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class PoolStatus:
+    deployment: ModelStatus
+    """Of its replicas, as if they held one model."""
+    max_memory: int | None
+    memory_bytes: int
+    models: int
+    loaded: int

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from modelyard.core.calls import Call, Completions, GenerateCall, Reply
-from modelyard.core.status import ModelStatus
+from modelyard.core.status import ModelStatus, PoolStatus
 from modelyard.telemetry.exposition import Snapshot
 
 
@@ -26,3 +26,4 @@ class Observer(NamedTuple):
     statuses: Callable[[], dict[str, ModelStatus]]
     snapshots: Callable[[], dict[str, Snapshot]]
     warnings: Callable[[], list[str]] = list
+    pools: Callable[[], dict[str, PoolStatus]] = dict

@@ -15,6 +15,7 @@ from contextlib import (
 from dataclasses import dataclass, replace
 from typing import Any
 
+from modelyard.config.applications import pool_label
 from modelyard.config.defaults import default_fields
 from modelyard.config.schema import Limits, ModelConfig
 from modelyard.core.calls import Call, Completions, GenerateCall, Reply
@@ -49,8 +50,17 @@ class _Tally:
 class Route:
     """Takes a function that makes the call, so that a refused argument counts as an error too."""
 
-    def __init__(self, name: str, config: ModelConfig, limits: Limits, backend: Backend) -> None:
+    def __init__(
+        self,
+        name: str,
+        config: ModelConfig,
+        limits: Limits,
+        backend: Backend,
+        pool: str | None = None,
+    ) -> None:
         self.name = name
+        self.label = pool_label(pool) if pool else name
+        """In histograms and gauges, which a pool's models share: there may be thousands."""
         self.open_requests = 0
         self._open_bytes = 0
         self._limits = limits
@@ -145,7 +155,8 @@ class Route:
         finally:
             labels = (self.name, "" if tally.version is None else str(tally.version))
             metrics.series(metrics.REQUESTS, *labels, operation).inc()
-            metrics.series(metrics.REQUEST_SECONDS, *labels).observe(time.monotonic() - started)
+            shared = labels if self.label == self.name else (self.label, "")
+            metrics.series(metrics.REQUEST_SECONDS, *shared).observe(time.monotonic() - started)
             if failure:
                 metrics.ERRORS.labels(*labels, operation, failure).inc()
 

@@ -10,6 +10,7 @@ Result = TypeVar("Result")
 class Waits:
     def __init__(self) -> None:
         self._open: set[asyncio.Timeout] = set()
+        self.interruptions = 0
 
     async def wait(self, awaitable: Awaitable[Result], deadline: float | None = None) -> Result:
         """Raises `TimeoutError` at `deadline`, on the loop's clock, or at `interrupt`."""
@@ -21,6 +22,7 @@ class Waits:
                 self._open.discard(timeout)
 
     def interrupt(self) -> None:
+        self.interruptions += 1
         for timeout in self._open:
             if not timeout.expired():
                 timeout.reschedule(0)

@@ -82,6 +82,11 @@ class ModelHost(Generic[Model]):
     def models(self) -> list[Model]:
         return [loaded.model for loaded in self._serving.values()]
 
+    @property
+    def is_lent(self) -> bool:
+        with self._lock:
+            return any(loaded.leases for loaded in (*self._serving.values(), *self._retired))
+
     @contextmanager
     def lease(self, choice: VersionChoice) -> Iterator[Model]:
         """A version that stays loaded until the block ends, even if it is replaced meanwhile."""
@@ -127,6 +132,13 @@ class ModelHost(Generic[Model]):
             self._set_serving({number: self._serving[number] for number in kept})
         self._close_retired()
         self._publish(self._what_is_missing(listing, wanted))
+
+    def renew_warnings(self) -> bool:
+        """For an owner that does not go on calling `refresh`. Says whether they have changed."""
+        if (warnings := self._warnings()) == self.status.warnings:
+            return False
+        self._set_status(replace(self.status, warnings=warnings))
+        return True
 
     def close(self) -> None:
         self._set_serving({})
@@ -271,6 +283,18 @@ class ModelHost(Generic[Model]):
             error = UNUSED_GPU.format(framework=self._config.runtime.framework)
             if error != self.status.error:
                 logger.warning("%s: %s", self._name, error)
+        self._set_status(
+            HostStatus(
+                state="ready" if self._serving else "failed",
+                error=error or (None if self._serving else "Its files are still changing."),
+                device=device,
+                versions=sorted(self._serving),
+                failed_versions=failed,
+                warnings=self._warnings(),
+            )
+        )
+
+    def _warnings(self) -> list[str]:
         warnings = [
             f"Version {number}: {warning}" if loaded.version.stamp else warning
             for number, loaded in sorted(self._serving.items())
@@ -280,16 +304,7 @@ class ModelHost(Generic[Model]):
         for warning in warnings:
             if warning not in self.status.warnings:
                 logger.warning("%s: %s", self._name, warning)
-        self._set_status(
-            HostStatus(
-                state="ready" if self._serving else "failed",
-                error=error or (None if self._serving else "Its files are still changing."),
-                device=device,
-                versions=sorted(self._serving),
-                failed_versions=failed,
-                warnings=warnings,
-            )
-        )
+        return warnings
 
     def _set_status(self, status: HostStatus) -> None:
         if status != self.status:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from modelyard.kubernetes.serve_config import GRPC_PORT, HTTP_PORT
+from modelyard.kubernetes.serve_config import GIB_PER_CPU, GRPC_PORT, HTTP_PORT
 from modelyard.protocols.wire.keys import KEYS_VARIABLE
 
 USER_ID = 1000  # as in cluster/docker/
@@ -31,7 +31,7 @@ def head_pod(name: str, image: str) -> dict[str, Any]:
 
 
 def worker_pod(name: str, image: str, cpus: int, gpus: int) -> dict[str, Any]:
-    resources = {"cpu": cpus, "memory": f"{4 * cpus}Gi"}
+    resources = {"cpu": cpus, "memory": f"{GIB_PER_CPU * cpus}Gi"}
     if gpus:
         resources["nvidia.com/gpu"] = gpus
     # KubeRay's own probe of the proxy would need wget in the image.

@@ -10,7 +10,6 @@ from typing import Any
 import yaml
 
 from modelyard.config.file import ConfigFile
-from modelyard.config.schema import ClusterConfig
 from modelyard.core.errors import ConfigError, excerpt
 from modelyard.kubernetes.pods import UNPRIVILEGED, from_secret, head_pod, worker_pod
 from modelyard.kubernetes.serve_config import for_pods
@@ -54,7 +53,7 @@ def ray_service(file: ConfigFile, target: Target) -> str:
     """As YAML. Raises `ConfigError`."""
     file.cluster()
     adapted = for_pods(file, fault_tolerant=bool(target.redis), name=target.name)
-    demands = _demands(adapted.cluster())
+    demands = _demands(adapted)
     on_cpu, on_gpu = [d for d in demands if not d.gpus], [d for d in demands if d.gpus]
     cluster: dict[str, Any] = {
         "rayVersion": importlib.metadata.version("ray"),
@@ -90,8 +89,10 @@ def ray_service(file: ConfigFile, target: Target) -> str:
     )
 
 
-def _demands(config: ClusterConfig) -> list[_Demand]:
-    demands = [_Demand(m.cpus or 0, m.gpus or 0, m.most_replicas) for m in config.models.values()]
+def _demands(file: ConfigFile) -> list[_Demand]:
+    config = file.cluster()
+    scaled = [*config.models.values(), *(pool.as_model for pool in file.valid_pools().values())]
+    demands = [_Demand(one.cpus or 0, one.gpus or 0, one.most_replicas) for one in scaled]
     if config.ingress.cpus:
         demands.append(_Demand(config.ingress.cpus, 0, config.ingress.most_replicas))
     return demands

@@ -1,17 +1,22 @@
 """What changes in a Serve config when its nodes are pods."""
 
 import copy
-from collections.abc import Collection, Iterator
+import math
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from modelyard.config.applications import CALLBACK, CALLBACK_VARIABLE, LIVE_URL_VARIABLE
 from modelyard.config.file import ConfigFile
+from modelyard.config.pools import PoolConfig
 from modelyard.config.schema import ClusterConfig
 from modelyard.core.errors import excerpt
 from modelyard.sources.uri import is_local
 
 HTTP_PORT = 8000
 GRPC_PORT = 8500
+GIB_PER_CPU = 4
+# Its processes and their frameworks, twice over while a worker is replaced.
+_POOL_OVERHEAD_GIB = 2
 _GRPC_SERVICES = "modelyard.grpc.add_services"
 
 
@@ -28,6 +33,11 @@ def for_pods(file: ConfigFile, fault_tolerant: bool, name: str = "modelyard") ->
     # The defaults are shares of the nodes that exist, which would never ask for another pod.
     for entry in adapted.models.values():
         entry.keys.update(_with_defaults(entry.keys, cpus=1, gpus=0))
+    # A pod's memory goes by its CPUs, so a pool asks for those that come with what it needs.
+    for pool_name, pool in adapted.valid_pools().items():
+        cpus = math.ceil((pool.max_memory / 2**30 + _POOL_OVERHEAD_GIB) / GIB_PER_CPU)
+        keys = adapted.pools[pool_name].keys
+        keys.update(_with_defaults(keys, cpus=cpus))
     variables = document
     for key in ("controller_options", "runtime_env", "env_vars"):
         variables[key] = dict(variables.get(key) or {})
@@ -48,11 +58,21 @@ def for_pods(file: ConfigFile, fault_tolerant: bool, name: str = "modelyard") ->
 
 
 def cautions(
-    config: ClusterConfig, fault_tolerant: bool, standing_alone: Collection[str] = ()
+    config: ClusterConfig,
+    fault_tolerant: bool,
+    standing_alone: Collection[str] = (),
+    pools: Mapping[str, PoolConfig] | None = None,
 ) -> Iterator[str]:
     """What is valid in the user's config, but may not do in pods what it did on one machine."""
-    for name, model in config.models.items():
-        where = f"{name}.args" if name in standing_alone else f"args.models.{name}"
+    places = {
+        f"{name}.args" if name in standing_alone else f"args.models.{name}": model
+        for name, model in config.models.items()
+    }
+    for name, pool in (pools or {}).items():
+        places[f"{name}.args"] = pool.as_model
+        for one in pool.models or ():
+            places[f"{name}.args.models.{one}"] = pool.model(one, pool.type_of(one))
+    for where, model in places.items():
         for key in ("source", "vocabulary", "python"):
             if (path := getattr(model, key)) and is_local(path):
                 yield (

@@ -3,13 +3,21 @@
 `details` is what `GET /api/serve/applications/` answers. Nothing here calls Ray.
 """
 
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from modelyard.config.applications import INGRESS_NAME, MODEL_NAME, is_model, valid_model
+from modelyard.config.applications import (
+    INGRESS_NAME,
+    MODEL_NAME,
+    POOL_NAME,
+    is_model,
+    is_pool,
+    valid_model,
+)
 from modelyard.config.schema import ModelConfig, is_name, section
 
 Details = Mapping[str, Any]
@@ -70,6 +78,15 @@ class Deployed:
         """Every replica is current, and those that it replaced have finished their requests."""
         return self.revision is not None and not self.is_updating
 
+    def has_lost_a_node(self, before: "Deployed", living_nodes: Collection[str]) -> bool:
+        gone = (one for name, one in before.replicas.items() if name not in self.replicas)
+        return any(replica.node and replica.node not in living_nodes for replica in gone)
+
+
+def stand_in(kind: str, **keys: Any) -> ModelConfig:
+    """For a model that will never answer as it is, but is still listed, and says why."""
+    return ModelConfig.model_construct(type=kind, source=os.devnull, max_batch_size=1, **keys)
+
 
 def deployed_configs(details: Details) -> list[dict[str, Any]]:
     """The `applications` of the config that was applied last."""
@@ -102,6 +119,16 @@ def deployed_models(
         built = application["deployments"] or [one for owner, one in known if owner == name]
         if is_name(name) and (is_model(config) or MODEL_NAME in built):
             yield name, deployed(application, MODEL_NAME, config.get("args"))
+
+
+def deployed_pools(details: Details) -> dict[str, Deployed]:
+    pools = {}
+    for name, application in details.get("applications", {}).items():
+        config = application.get("deployed_app_config") or {}
+        is_built = POOL_NAME in application["deployments"]
+        if application["status"] != "DELETING" and (is_built or is_pool(config)):
+            pools[name] = deployed(application, POOL_NAME, config.get("args"))
+    return pools
 
 
 def deployed_ingress(details: Details, application: str) -> Deployed:

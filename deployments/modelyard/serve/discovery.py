@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,8 +16,10 @@ from modelyard.core.status import ReplicaStatus
 from modelyard.gateway.gateway import Gateway
 from modelyard.gateway.route import Route
 from modelyard.ray_internals import serve_details
-from modelyard.serve.deployments import Deployed, Details, deployed_models
+from modelyard.serve.deployments import Deployed, Details, deployed_models, deployed_pools, stand_in
 from modelyard.serve.handle_backend import HandleBackend
+from modelyard.serve.pool_discovery import PoolDiscovery
+from modelyard.serve.pool_replica import LISTING, Listing
 from modelyard.serve.replica_store import Address, notes_by_deployment
 
 logger = logging.getLogger(__name__)
@@ -40,6 +41,8 @@ class _Look(NamedTuple):
     statuses: dict[Address, dict[str, ReplicaStatus]]
     """Both for each deployment's living replicas."""
     nodes: set[str]
+    pools: dict[str, Deployed]
+    listings: dict[Address, dict[str, Listing]]
 
 
 class Discovery:
@@ -55,6 +58,7 @@ class Discovery:
         """`inspect` gets each answer of the controller's, and the names that it gives twice."""
         self.served: dict[str, Served] = {}
         """Replaced whole, so that other threads can read it."""
+        self.pooled = PoolDiscovery(gateway)
         self._gateway, self._application, self._inspect = gateway, application, inspect
         self._known = [(application, name) for name in bound]
         self._removed: list[Served] = []
@@ -79,6 +83,7 @@ class Discovery:
                 self._follow(look)
                 self._last = look
             await self._finish_removed(look)
+            await self.pooled.finish_removed(look.statuses)
         except Exception as error:  # The models that are known go on being served.
             logger.warning("Serve's applications could not be read: %s", summarize(error))
             return False
@@ -91,14 +96,24 @@ class Discovery:
         models = list(deployed_models(details, self._application, self._known))
         names = [name for name, _ in models]
         self._inspect(details, sorted({name for name in names if names.count(name) > 1}))
+        pools = deployed_pools(details)
+        listings = notes_by_deployment(LISTING) if pools else {}
         # Only their notes tell of replicas that are removed, unlisted or in their constructor.
-        needs_notes = self._removed or any(
-            model.revision is None or (model.replicas and not model.running) for _, model in models
+        needs_notes = (
+            self._removed
+            or self.pooled.is_draining
+            or any(
+                model.revision is None or (model.replicas and not model.running)
+                for _, model in models
+            )
         )
-        if self._last and self._last.models == models and not needs_notes:
-            return self._last
+        last = self._last
+        is_same = last and (last.models, last.pools, last.listings) == (models, pools, listings)
+        if last and is_same and not needs_notes:
+            return last
         nodes = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
-        return _Look(models, notes_by_deployment("config"), notes_by_deployment("status"), nodes)
+        configs, statuses = notes_by_deployment("config"), notes_by_deployment("status")
+        return _Look(models, configs, statuses, nodes, pools, listings)
 
     def _follow(self, look: _Look) -> None:
         models: dict[str, Deployed] = {}
@@ -113,6 +128,8 @@ class Discovery:
                 self._gateway.remove(name)
                 old.backend.keep_last_replicas()
                 self._removed.append(old)
+        # Between the two, since a name may pass into a pool, or out of one.
+        self.pooled.follow(look.pools, look.listings, models, look.nodes)
         for name, model in models.items():
             config = _config_that_answers(model, look.configs.get(model.address, {}))
             if name not in served:
@@ -140,15 +157,11 @@ def _config_that_answers(model: Deployed, living: dict[str, ModelConfig]) -> Mod
     if (asked := model.config) and (asked in configs or not configs):
         return asked
     kind = str(model.keys.get("type")) if isinstance(model.keys, dict) else "unknown"
-    # With mistakes in its keys it will never answer, but it is still listed, and says why.
-    stand_in = ModelConfig.model_construct(type=kind, source=os.devnull, max_batch_size=1)
-    return configs[0] if configs else stand_in
+    return configs[0] if configs else stand_in(kind)
 
 
 def _update(served: Served, model: Deployed, look: _Look) -> None:
-    before = served.deployed.replicas
-    gone = (replica for name, replica in before.items() if name not in model.replicas)
-    if any(replica.node and replica.node not in look.nodes for replica in gone):
+    if model.has_lost_a_node(served.deployed, look.nodes):
         served.backend.abandon_calls()
     served.deployed = model
     cause = _why_none_will_answer(model, look.statuses.get(model.address, {}))

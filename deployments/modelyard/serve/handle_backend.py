@@ -1,8 +1,10 @@
 """A model's deployment, as the gateway's backend."""
 
+import copy
 import os
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from ray.exceptions import ObjectLostError, RayActorError
@@ -24,21 +26,25 @@ class HandleBackend:
 
     def __init__(self, name: str, handle: DeploymentHandle[Any]) -> None:
         self._name, self._handle = name, handle
-        by_grpc = (
+        self._by_grpc = (
             os.environ.get("MODELYARD_GRPC_CALLS", "1") == "1"
             and os.environ.get(MESSAGE_LENGTH_VARIABLE) == LONGEST_MESSAGE
         )
-        self._answer = method_of(handle, "answer", stream=False, by_grpc=False)
-        self._stream = method_of(handle, "stream", stream=True, by_grpc=False)
-        self._answer_small = method_of(handle, "answer", stream=False, by_grpc=by_grpc)
-        self._stream_small = method_of(handle, "stream", stream=True, by_grpc=by_grpc)
+        self._pooled_model: str | None = None
+        self._methods: dict[tuple[str, bool], Any] = {}
         self._restore_replicas = remember_replicas(handle)
         self._waits = Waits()
-        self._abandonments = 0
+
+    def of_model(self, name: str) -> "HandleBackend":
+        """For one model of this pool. It shares the router, and costs nothing until it is used."""
+        backend = copy.copy(self)
+        backend._name = backend._pooled_model = name
+        backend._methods = {}
+        return backend
 
     async def answer(self, calls: Sequence[Call]) -> list[Reply]:
         with self._translated_errors():
-            response = (self._answer_small if _are_small(calls) else self._answer).remote(calls)
+            response = self._method("answer", calls)(calls)
             try:
                 return list(await self._waits.wait(response))
             except BaseException:
@@ -47,14 +53,14 @@ class HandleBackend:
 
     async def stream(self, call: GenerateCall) -> AsyncGenerator[Completions]:
         with self._translated_errors():
-            response = (self._stream_small if _are_small([call]) else self._stream).remote(call)
-            abandonments = self._abandonments
+            response = self._method("stream", [call])(call)
+            abandonments = self._waits.interruptions
             try:
                 while part := await self._waits.wait(anext(response, None)):
-                    if isinstance(part, ModelyardError):
+                    if isinstance(part, ModelyardError | ReplicaLost):
                         raise part
                     yield part
-                    if abandonments != self._abandonments:
+                    if abandonments != self._waits.interruptions:
                         raise ReplicaLost
             except BaseException:
                 response.cancel()
@@ -62,7 +68,6 @@ class HandleBackend:
 
     def abandon_calls(self) -> None:
         """A replica's machine has vanished, which gRPC would take minutes to notice."""
-        self._abandonments += 1
         self._waits.interrupt()
 
     def keep_last_replicas(self) -> None:
@@ -71,6 +76,18 @@ class HandleBackend:
 
     async def close(self) -> None:
         await close_handle(self._handle)
+
+    def _method(self, name: str, calls: Sequence[Call]) -> Any:
+        by_grpc = self._by_grpc and _are_small(calls)
+        if (name, by_grpc) not in self._methods:
+            method = method_of(self._handle, name, stream=name == "stream", by_grpc=by_grpc)
+            model = self._pooled_model
+            self._methods[name, by_grpc] = (
+                partial(method.options(multiplexed_model_id=model).remote, model)
+                if model
+                else method.remote
+            )
+        return self._methods[name, by_grpc]
 
     @contextmanager
     def _translated_errors(self) -> Iterator[None]:

@@ -31,6 +31,7 @@ from modelyard.serve.grpc_ingress import GrpcIngress
 from modelyard.serve.logs import log_through_serve
 from modelyard.serve.metrics_store import MetricsStore
 from modelyard.serve.notices import Notices
+from modelyard.serve.pool_status import read_members, read_pools
 from modelyard.serve.scheduling import take_turns
 from modelyard.serve.status_store import read_statuses
 
@@ -47,7 +48,12 @@ class Ingress(GrpcIngress):
         take_turns()
         self._keys = ApiKeys.from_environment()
         notices = Notices(self._keys.required)
-        observer = Observer(self._statuses, MetricsStore().read, lambda: notices.warnings)
+        observer = Observer(
+            self._statuses,
+            MetricsStore().read,
+            lambda: notices.warnings + self._discovery.pooled.warnings,
+            lambda: read_pools(self._discovery.pooled.pools),
+        )
         self._gateway = Gateway(config.model_copy(update={"models": {}}), {}, observer)
         self._http_app = build_http_app(self._gateway, self._keys)
         self.hot_routes = HotRoutes(self._http_app, self._keys)
@@ -150,4 +156,5 @@ class Ingress(GrpcIngress):
             # A model that has just recovered is refused until discovery's next look.
             if status.state == "ready" and served[name].route.is_refusing:
                 statuses[name] = replace(status, state="loading")
-        return statuses
+        pooled = self._discovery.pooled
+        return statuses | read_members(pooled.pools, pooled.members)

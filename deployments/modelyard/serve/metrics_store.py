@@ -3,8 +3,9 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 
-from modelyard.config.applications import MODEL_NAME
+from modelyard.config.applications import MODEL_NAME, POOL_NAME
 from modelyard.serve.replica_store import Author, ReplicaStore, read_notes
 from modelyard.telemetry.exposition import Snapshot, take_snapshot
 
@@ -14,7 +15,8 @@ POST_SECONDS = 1.0
 
 
 class MetricsStore:
-    def __init__(self) -> None:
+    def __init__(self, of_children: Callable[[], Snapshot] = list) -> None:
+        self._of_children = of_children
         self._store = ReplicaStore[Snapshot]("metrics")
         self._posted: Snapshot | None = None
         # An older snapshot must never land after a newer one: a counter would seem to reset.
@@ -26,13 +28,12 @@ class MetricsStore:
         return {one.replica: note for one, note in read_notes("metrics", self._is_ours).items()}
 
     def _is_ours(self, author: Author) -> bool:
-        return (
-            author.application == self._store.author.application or author.deployment == MODEL_NAME
-        )
+        stands_alone = author.deployment in (MODEL_NAME, POOL_NAME)
+        return stands_alone or author.application == self._store.author.application
 
     def _post(self) -> None:
         with self._posting:
-            if (snapshot := take_snapshot()) != self._posted:
+            if (snapshot := take_snapshot() + self._of_children()) != self._posted:
                 self._store.post(snapshot)
                 self._posted = snapshot
 

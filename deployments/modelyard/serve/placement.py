@@ -3,9 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ray.serve.config import RequestRouterConfig
+
+from modelyard.config.pools import PoolConfig
 from modelyard.config.schema import ClusterConfig, ModelConfig, Scaled
 from modelyard.ray_internals import HEAD_NODE_RESOURCE
 from modelyard.serve.autoscaling import by_calls_and_requests
+from modelyard.serve.pool_router import PoolRouter
 from modelyard.serve.variables import ingress_environment, model_environment
 
 # An update starts each replica's replacement before it stops the replica.
@@ -13,6 +17,8 @@ _SURGE = 2
 _ON_HEAD = {HEAD_NODE_RESOURCE: 0.001}
 # Models come and go while the ingress runs, so its limit leaves room for this many.
 _MOST_MODELS = 1000
+# Calls in flight at a replica of a pool, over all its models.
+_POOL_TARGET = 32
 
 
 def model_options(
@@ -33,6 +39,26 @@ def model_options(
         # The ingress reads this.
         "user_config": model.model_dump(mode="json", exclude_unset=True),
         "max_ongoing_requests": max(2 * batch_size, 16),
+        "logging_config": {"enable_access_log": False},
+    }
+
+
+def pool_options(
+    pool: PoolConfig, cluster: ClusterConfig, resources: Mapping[str, float]
+) -> dict[str, Any]:
+    return {
+        **_common_options(pool, _POOL_TARGET, cluster),
+        "ray_actor_options": {
+            "num_cpus": _default_cpus(cluster, resources) if pool.cpus is None else pool.cpus,
+            "num_gpus": pool.gpus,
+            "runtime_env": model_environment(),
+        },
+        # The ingress bounds each model's calls. Those that wait for a load must block no others.
+        "max_ongoing_requests": cluster.limits.max_queued_requests * _MOST_MODELS,
+        "request_router_config": RequestRouterConfig(
+            request_router_class=f"{PoolRouter.__module__}:{PoolRouter.__name__}",
+            request_routing_stats_period_s=2,
+        ),
         "logging_config": {"enable_access_log": False},
     }
 

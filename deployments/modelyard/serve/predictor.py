@@ -14,6 +14,7 @@ from modelyard.core.calls import Call, Embeddings, PairScores, RerankCall, TextC
 from modelyard.core.errors import ModelUnavailable, ModelyardError
 from modelyard.core.tensors import Tensors
 from modelyard.hosting.batch_queue import BatchQueue
+from modelyard.hosting.decoding_queue import DecodingQueue
 from modelyard.hosting.loaded_model import LoadedModel
 from modelyard.hosting.tensor_model import Plan
 from modelyard.hosting.turns import FIRST_TURN_ROWS, Forecast, row_costs
@@ -44,6 +45,7 @@ class Predictor:
         self._running_since: float | None = None
         self._model_thread = ThreadPoolExecutor(1, thread_name_prefix="model")
         self._queue = BatchQueue(self._run_batch, batch_size)
+        self._decoding = DecodingQueue()
 
     def check_health(self) -> None:
         since, longest = self._running_since, max(self.hung_after_seconds, LEAST_HANG_SECONDS)
@@ -51,7 +53,16 @@ class Predictor:
             raise ModelUnavailable(f"A batch has run for over {longest:g} s.")
 
     async def answer(self, model: LoadedModel, call: Call, limits: Limits = _DEFAULTS) -> object:
-        if self._is_small(call):
+        if not model.tensor.may_decode(call):
+            return await self._answer(model, call, limits, self._is_small(call))
+        size = await asyncio.to_thread(model.tensor.decoding_bytes, call)
+        async with self._decoding.room_for(size):
+            return await self._answer(model, call, limits, is_small=False)
+
+    async def _answer(
+        self, model: LoadedModel, call: Call, limits: Limits, is_small: bool
+    ) -> object:
+        if is_small:
             plan = model.tensor.plan(call, limits.max_answer_bytes)
             if plan.text_output:
                 answer = plan.finish(await self._run_rows(model, call, plan, limits))

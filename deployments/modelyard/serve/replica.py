@@ -16,18 +16,17 @@ from ray.exceptions import RayError
 
 from modelyard.config.applications import limits_in
 from modelyard.config.schema import Limits, ModelConfig
-from modelyard.core.calls import Call, Completions, DescribeCall, GenerateCall, Reply, ScoreCall
+from modelyard.core.calls import Call, Completions, GenerateCall, Reply
 from modelyard.core.errors import ModelUnavailable, ModelyardError, summarize
 from modelyard.hosting.host import ModelHost
 from modelyard.hosting.loaded_model import LoadedModel
 from modelyard.ray_internals import serve_details
+from modelyard.serve.answering import Answering
 from modelyard.serve.autoscaling import backlog
 from modelyard.serve.deployments import deployed_configs
 from modelyard.serve.garbage import collect_less_often
-from modelyard.serve.generator import Generator
-from modelyard.serve.logs import as_client_error, log_through_serve
+from modelyard.serve.logs import log_through_serve
 from modelyard.serve.metrics_store import MetricsStore
-from modelyard.serve.predictor import Predictor
 from modelyard.serve.replica_store import ReplicaStore
 from modelyard.serve.scheduling import take_turns
 from modelyard.serve.status_store import StatusStore
@@ -54,7 +53,6 @@ class Replica:
         self._metrics = MetricsStore()
         gpu = ray.get_runtime_context().get_assigned_resources().get("GPU", 0)
         self._batch_size = config.batch_size_on(gpu)
-        self._generator = Generator(self._batch_size)
         self._report = StatusStore().post
         self._host = ModelHost(
             self._name,
@@ -65,7 +63,7 @@ class Replica:
             report=self._report,
             traits=LoadedModel.traits,
         )
-        self._predictor = Predictor(config.batch_size, limits.deadline_seconds, self._host.hold)
+        self._answering = Answering(self._host, config, gpu)
         # The ingress's application holds the limits, and can change without this one.
         self._limits_due = math.inf if name else 0.0
         await asyncio.to_thread(self._refresh)
@@ -81,54 +79,26 @@ class Replica:
         """Errors are returned, not raised, so that each belongs to its own call."""
         self._open_requests += len(calls)
         try:
-            return await asyncio.gather(*map(self._reply, calls))
+            return await self._answering.answer(calls)
         finally:
             self._open_requests -= len(calls)
 
     async def stream(self, call: GenerateCall) -> AsyncGenerator[Completions | ModelyardError]:
-        try:
-            with self._host.lease(call.version) as model:
-                async with aclosing(self._generator.stream(model, call)) as parts:
-                    async for part in parts:
-                        yield part
-        except Exception as error:
-            yield as_client_error(error)
+        async with aclosing(self._answering.stream(call)) as parts:
+            async for part in parts:
+                yield part
 
     async def record_autoscaling_stats(self) -> dict[str, float]:
         return backlog(self._open_requests, self._batch_size)
 
     def check_health(self) -> None:
         try:
-            self._predictor.check_health()
-            with self._host.hold() as models:
-                for model in models:
-                    model.check_health()
+            self._answering.check_health()
         except Exception as error:
             logger.error("The replica is unhealthy, and ends itself: %s", error)
             # Serve would wait for its stuck requests. Dying sends them to another replica.
             threading.Timer(EXIT_DELAY_SECONDS, os._exit, [1]).start()
             raise
-
-    async def _reply(self, call: Call) -> Reply:
-        version = None
-        try:
-            with self._host.lease(call.version) as model:
-                version = model.version
-                return Reply(await self._answer_one(model, call), version)
-        except Exception as error:
-            return Reply(as_client_error(error), version)
-
-    async def _answer_one(self, model: LoadedModel, call: Call) -> object:
-        match call:
-            case DescribeCall():
-                return model.describe(self._host.status.versions)
-            case GenerateCall():
-                return await self._generator.complete(
-                    model, call, self._host.limits.max_answer_bytes
-                )
-            case ScoreCall():
-                return await self._generator.score(model, call)
-        return await self._predictor.answer(model, call, self._host.limits)
 
     def _must_wait(self) -> bool:
         """With nothing better to keep, a replica whose model did not load starts and says so.
@@ -153,8 +123,7 @@ class Replica:
             self._limits_due = time.monotonic() + LIMITS_POLL_SECONDS
             with suppress(RayError):  # The controller is restarting.
                 if limits := limits_in(deployed_configs(serve_details())):
-                    self._host.limits = limits
-                    self._predictor.hung_after_seconds = limits.deadline_seconds
+                    self._answering.set_limits(limits)
         self._host.refresh()
 
     def _keep_refreshing(self) -> None:

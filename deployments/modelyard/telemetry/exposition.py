@@ -19,6 +19,13 @@ def take_snapshot() -> Snapshot:
     return families
 
 
+def labelled(snapshot: Snapshot, **labels: str) -> Iterator[Metric]:
+    for family in snapshot:
+        copy = Metric(family.name, family.documentation, family.type)
+        copy.samples = [one._replace(labels=one.labels | labels) for one in family.samples]
+        yield copy
+
+
 @dataclass(frozen=True)
 class ClusterMetrics:
     """Each replica keeps its own series: a sum would fall when one dies, and read as a reset."""
@@ -32,12 +39,9 @@ class ClusterMetrics:
     def collect(self) -> Iterator[Metric]:
         merged: dict[str, Metric] = {}
         for replica, snapshot in self.snapshots.items():
-            for family in snapshot:
-                empty = Metric(family.name, family.documentation, family.type)
-                merged.setdefault(family.name, empty).samples.extend(
-                    sample._replace(labels={**sample.labels, "replica": replica})
-                    for sample in family.samples
-                )
+            for family in labelled(snapshot, replica=replica):
+                if merged.setdefault(family.name, family) is not family:
+                    merged[family.name].samples += family.samples
         yield from merged.values()
         yield from self._status_gauges()
 

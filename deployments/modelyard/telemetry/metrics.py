@@ -15,6 +15,10 @@ def _counter(name: str, meaning: str, *labels: str) -> Counter:
     return Counter(name, meaning, labels, "modelyard", registry=REGISTRY)
 
 
+def _gauge(name: str, meaning: str, *labels: str) -> Gauge:
+    return Gauge(name, meaning, labels, "modelyard", registry=REGISTRY)
+
+
 def _histogram(name: str, meaning: str, buckets: tuple[float, ...] = _SECONDS) -> Histogram:
     return Histogram(name, meaning, _MODEL, "modelyard", registry=REGISTRY, buckets=buckets)
 
@@ -30,9 +34,7 @@ REQUESTS = _counter("requests", "Requests that have ended, in any way.", *_MODEL
 ERRORS = _counter("errors", "Requests that failed.", *_MODEL, "operation", "kind")
 REQUEST_SECONDS = _histogram("request_seconds", "Time from the gateway to the answer.")
 RETRIES = _counter("retries", "Requests sent again because their replica died.", "model")
-OPEN_REQUESTS = Gauge(
-    "open_requests", "Requests waiting or running.", ["model"], "modelyard", registry=REGISTRY
-)
+OPEN_REQUESTS = _gauge("open_requests", "Requests waiting or running.", "model")
 
 # At the replicas.
 QUEUE_SECONDS = _histogram("queue_seconds", "Time waited in a replica for a batch or a slot.")
@@ -49,3 +51,14 @@ FIRST_TOKEN_SECONDS = _histogram(
     "time_to_first_token_seconds", "Time in a replica before a completion's first token."
 )
 TOKENS = _counter("tokens", "Tokens read and written.", *_MODEL, "kind")
+
+# At a pool's replicas.
+POOL_LOAD_SECONDS = Histogram(
+    *("pool_load_seconds", "Time to load a model.", ["pool"], "modelyard"),
+    registry=REGISTRY,
+    buckets=_SECONDS,
+)
+POOL_EVICTIONS = _counter("pool_evictions", "Models unloaded to make room.", "pool")
+POOL_RESTARTS = _counter("pool_restarts", "Workers that died, or were replaced.", "pool", "cause")
+POOL_LOADED = _gauge("pool_loaded_models", "Models that are loaded.", "pool")
+POOL_MEMORY = _gauge("pool_memory_bytes", "The workers' memory, less their imports.", "pool")

@@ -17,17 +17,18 @@ from modelyard.cli.deploy.outcomes import (
     ingress_outcome,
     model_outcome,
 )
-from modelyard.cli.deploy.plan import INGRESS, Plan, make_plan, stages
-from modelyard.cli.status import step_of
+from modelyard.cli.deploy.plan import INGRESS, Plan, make_plan, models_and_pools, stages
+from modelyard.cli.status import step_of, with_pools
 from modelyard.cli.terminal import printable
 from modelyard.client.connection import KEY_VARIABLE, Connection, Unreachable
+from modelyard.config.applications import pool_label
 from modelyard.config.file import ConfigFile
 from modelyard.config.mistakes import Mistake
 from modelyard.config.schema import section
 from modelyard.core.errors import DeadlineExceeded, ModelyardError, Unauthorized
 from modelyard.hosting.host import LAST_RETRY_SECONDS
 from modelyard.protocols.wire.keys import first_key
-from modelyard.serve.deployments import Details, deployed_ingress, deployed_models
+from modelyard.serve.deployments import Details, deployed_ingress, deployed_models, deployed_pools
 from modelyard.serve.ports import EVERY_INTERFACE
 
 _POLL_SECONDS = 0.5
@@ -61,13 +62,15 @@ def _runs_here(details: Details) -> bool:
 
 def _missing_paths(file: ConfigFile, plan: Plan) -> list[Mistake]:
     """Of models that will load. The cluster may have started here, or beside the config."""
-    loading = {file.models[s.name].location for s in plan.steps if s.name in file.models}
+    entries = {entry.name: entry for entry in reversed(models_and_pools(file.applications))}
+    loading = {entries[step.name].location for step in plan.steps if step.name in entries}
     with contextlib.chdir(file.path.parent):
         beside_config = {mistake.location for mistake in file.missing_paths()}
     return [
         mistake
         for mistake in file.missing_paths()
-        if mistake.location in beside_config and mistake.location[:-1] in loading
+        if mistake.location in beside_config
+        and any(mistake.location[: len(where)] == where for where in loading)
     ]
 
 
@@ -102,10 +105,9 @@ class _Rollout:
         self._removed = {step.name for step in plan.steps if step.action == "remove"}
         self._removed -= {INGRESS}  # Its successor is waited for.
         # With nothing to change, the question is whether all is as the config says.
-        self._models = [s.name for s in plan.steps if s.name in file.models] or (
-            [] if plan.steps else list(file.models)
-        )
-        others = {step.name for step in plan.steps} - self._removed - {INGRESS, *file.models}
+        ours = dict.fromkeys(entry.name for entry in models_and_pools(file.applications))
+        self._models = [s.name for s in plan.steps if s.name in ours] if plan.steps else list(ours)
+        others = {step.name for step in plan.steps} - self._removed - {INGRESS, *ours}
         self._others = sorted(name[1:-1] for name in others)
         self._started = time.monotonic()
         self._retries_end = self._started + (0 if plan.steps else LAST_RETRY_SECONDS)
@@ -142,6 +144,7 @@ class _Rollout:
         statuses = self._statuses(must_answer=outcomes[INGRESS].state == "done")
         self._answered_at = time.monotonic()
         deployed = dict(deployed_models(details, self._application))
+        deployed |= {pool_label(name): one for name, one in deployed_pools(details).items()}
         for name in self._models:
             if name not in deployed:
                 raise ModelyardError(f"Another config has removed {name!r} meanwhile.")
@@ -160,7 +163,7 @@ class _Rollout:
     def _statuses(self, must_answer: bool) -> dict[str, Any]:
         applied = "The config is applied, but whether its models load is not known"
         try:
-            return dict(self._ingress.get("/v1/status").json()["models"])
+            return with_pools(self._ingress.get("/v1/status").json())
         except Unauthorized:
             raise Unauthorized(f"{applied}: put a valid key in {KEY_VARIABLE}.") from None
         except (ModelyardError, ValueError, LookupError, TypeError) as error:
@@ -181,4 +184,5 @@ class _Rollout:
 
 
 def _deleting(details: Details) -> set[str]:
-    return {name for name, one in details["applications"].items() if one["status"] == "DELETING"}
+    names = {name for name, one in details["applications"].items() if one["status"] == "DELETING"}
+    return names | set(map(pool_label, names))

@@ -8,11 +8,14 @@ from ray.serve.schema import ServeDeploySchema
 
 from modelyard.config.applications import (
     INGRESS_NAME,
-    MODEL_NAME,
     ModelEntry,
+    called_models,
     is_ingress,
     is_model,
+    is_pool,
     model_entries,
+    pool_entries,
+    pool_label,
 )
 from modelyard.config.file import ConfigFile
 from modelyard.config.schema import section
@@ -27,7 +30,7 @@ Action = Literal["add", "change", "restart", "retry", "remove"]
 class Step(NamedTuple):
     action: Action
     name: str
-    """A model's, `INGRESS`, or that of an application that is not Modelyard's, in brackets."""
+    """A model's, a pool's label, `INGRESS`, or that of another application, in brackets."""
     reason: str = ""
 
 
@@ -50,19 +53,19 @@ def make_plan(file: ConfigFile, details: Details) -> Plan:
 def stages(plan: Plan, details: Details) -> list[Plan]:
     """A model that a running pipeline calls is removed last, once that pipeline is replaced."""
     running = deployed_configs(details)
-    called = {
-        step.get("model")
+    called: set[Any] = {
+        name
         for ingress in filter(is_ingress, running)
-        for pipeline in section(ingress.get("args"), "pipelines").values()
-        for step in section(pipeline, "steps").values()
-        if isinstance(step, dict) and isinstance(step.get("model"), str)
+        for name in called_models(ingress.get("args"))
     }
+    calls_a_pool = called - {entry.name for entry in model_entries(running)}
     for ingress in filter(is_ingress, running):
         # Its pipelines are then from an earlier config, which Serve has not kept.
         if details["applications"][ingress.get("name", "default")]["status"] == "DEPLOY_FAILED":
             called |= {one.get("name") for one in running}
     called -= {one.get("name") for one in plan.config["applications"]}
     held = {one["name"]: one for one in running if is_model(one) and one.get("name") in called}
+    held |= {pool_label(one.name): one.application for one in pool_entries(running) if calls_a_pool}
     last = [step for step in plan.steps if step.action == "remove" and step.name in held]
     if not last:
         return [plan]
@@ -74,9 +77,15 @@ def stages(plan: Plan, details: Details) -> list[Plan]:
     ]
 
 
+def models_and_pools(applications: list[Any]) -> list[ModelEntry]:
+    """Under the names that steps have."""
+    pools = (entry._replace(name=pool_label(entry.name)) for entry in pool_entries(applications))
+    return [*model_entries(applications), *pools]
+
+
 def _application_steps(running: list[Any], wanted: list[Any]) -> Iterator[Step]:
     before, after = (
-        {one.get("name", "default"): one for one in listed if not is_model(one)}
+        {one.get("name", "default"): one for one in listed if not (is_model(one) or is_pool(one))}
         for listed in (running, wanted)
     )
     for name, application in (before | after).items():
@@ -93,7 +102,7 @@ def _application_steps(running: list[Any], wanted: list[Any]) -> Iterator[Step]:
 
 def _model_steps(running: list[Any], wanted: list[Any], details: Details) -> Iterator[Step]:
     before, after = (
-        {entry.name: entry for entry in reversed(list(model_entries(listed)))}
+        {entry.name: entry for entry in reversed(models_and_pools(listed))}
         for listed in (running, wanted)
     )
     for name, new in reversed(after.items()):
@@ -139,7 +148,7 @@ def _restarts(old: dict[str, Any], new: dict[str, Any]) -> bool:
 
 def _is_given_up(entry: ModelEntry, details: Details) -> bool:
     application = details["applications"][_application_name(entry)]
-    deployment = application["deployments"].get(_deployment_name(entry), application)
+    deployment = application["deployments"].get(entry.deployment, application)
     return bool(deployment["status"] == "DEPLOY_FAILED")
 
 
@@ -152,22 +161,18 @@ def _start_over(entry: ModelEntry, running: ModelEntry) -> None:
     override = _override(entry)
     if override.get(_NUDGED) == _override(running).get(_NUDGED):
         if not override:
-            override["name"] = _deployment_name(entry)
+            override["name"] = entry.deployment
             entry.application.setdefault("deployments", []).append(override)
         override[_NUDGED] = override.get(_NUDGED, 30) + 0.001
 
 
 def _override(entry: ModelEntry) -> dict[str, Any]:
     overrides = entry.application.get("deployments", ())
-    return next((one for one in overrides if one["name"] == _deployment_name(entry)), {})
+    return next((one for one in overrides if one["name"] == entry.deployment), {})
 
 
 def _application_name(entry: ModelEntry) -> str:
     return str(entry.application.get("name", "default"))
-
-
-def _deployment_name(entry: ModelEntry) -> str:
-    return MODEL_NAME if entry.stands_alone else str(entry.name)
 
 
 def _ignored_options(config: dict[str, Any], details: Details) -> Iterator[str]:

@@ -13,7 +13,7 @@ from typing import Any
 from prometheus_client.parser import text_string_to_metric_families
 
 from modelyard.cli.check import check_config, config_warnings
-from modelyard.cli.status import IN_PROGRESS
+from modelyard.cli.status import IN_PROGRESS, with_pools
 from modelyard.cli.up import driver, processes
 from modelyard.cli.up.address import LOOPBACK, Address
 from modelyard.cli.up.report import Report
@@ -24,7 +24,7 @@ from modelyard.core.cache import cache_folder
 from modelyard.core.errors import ConfigError, ModelyardError, Unauthorized
 from modelyard.protocols.wire.keys import KEYS_VARIABLE, first_key
 
-PYTHON = (3, 11)
+PYTHON, NEWEST_PYTHON = (3, 11), (3, 13)
 DRAIN_SECONDS = driver.DRAIN_SECONDS
 _LAST_WORDS_SECONDS = 10
 _STARTING_POLL_SECONDS = 0.5
@@ -76,7 +76,7 @@ def run_cluster(path: Path) -> None:
             if child.poll() is not None:
                 raise ModelyardError(_last_words(log))
             if status := _status(connection):
-                models = status["models"]
+                models = with_pools(status)
                 report.warn(status["warnings"])
                 report.show_progress(models)
                 if not serving and all(m["state"] not in IN_PROGRESS for m in models.values()):
@@ -89,11 +89,12 @@ def run_cluster(path: Path) -> None:
 
 
 def _check_python() -> None:
-    if sys.version_info[:2] != PYTHON:
-        needed, found = (".".join(map(str, one[:2])) for one in (PYTHON, sys.version_info))
+    if not PYTHON <= sys.version_info[:2] <= NEWEST_PYTHON:
+        versions = PYTHON, NEWEST_PYTHON, sys.version_info
+        oldest, newest, found = (".".join(map(str, one[:2])) for one in versions)
         raise ConfigError(
-            f"Modelyard needs Python {needed} and this is {found}: "
-            f"install it in an environment made with `python{needed} -m venv`."
+            f"Modelyard needs Python {oldest} to {newest} and this is {found}: "
+            f"install it in an environment made with `python{newest} -m venv`."
         )
 
 

@@ -43,6 +43,12 @@ class Report:
                 self.say(printable(warning), "yellow")
 
     def show_progress(self, models: Mapping[str, Any]) -> None:
+        """Of a pool's models, which come and go all the time, only the failures are shown."""
+        for name, model in models.items():
+            if model.get("pool"):
+                self._steps.pop(name, None)
+                self.warn([f"{name}: {model['error']}"] if model["error"] else ())
+        models = {name: model for name, model in models.items() if not model.get("pool")}
         for name in self._steps.keys() - models.keys():
             del self._steps[name]
             self._show_step(name, {"state": "removed", "error": None, "replicas": []})
@@ -65,8 +71,9 @@ class Report:
             for name in self._config.models
             if name in models and models[name]["state"] == state
         ]
-        if usable:
-            requests = [_request(name, self._config.models[name]) for name in usable]
+        pooled = (n for n, one in models.items() if one.get("pool") and one["state"] != "failed")
+        requests = [_request(name, self._config.models[name]) for name in usable]
+        if requests := requests or [(f"/v1/models/{name}/metadata", None) for name in pooled]:
             path, body = next((request for request in requests if request[1]), requests[0])
             key = ' -H "Authorization: Bearer $KEY"' if needs_key else ""
             data = f" -d {shlex.quote(json.dumps(body))}" if body else ""
@@ -78,6 +85,8 @@ class Report:
             "sleeping": " until its first request",
         }
         text = doing(model) + details.get(model["state"], "")
+        if model.get("max_memory"):
+            text += f", with {model['models']:,} models that load at their first request"
         if model["error"]:
             text += f": {printable(model['error'])}"
         text += "".join(f". {printable(one).rstrip('.')}" for one in model.get("warnings", ()))

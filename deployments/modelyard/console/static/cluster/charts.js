@@ -10,6 +10,7 @@ const CHARTS = [
   { key: "latency", title: "Latency", unit: "95th percentile", format: duration, ticks: logarithmicTicks },
   { key: "batch", title: "Batch size", unit: "mean", format: number, ticks: linearTicks },
 ];
+const MOST_LINES = 16;
 
 export function showCharts(container, watch) {
   container.append(...CHARTS.map((chart) => chartCard(chart, watch)));
@@ -29,13 +30,18 @@ function chartCard({ key, title, unit, format, ticks }, watch) {
   function draw() {
     if (!area.clientWidth) return; // Behind the form that asks for a key.
     const { points } = watch.traffic;
-    const lines = Object.keys(watch.models)
+    // A pool's models have a rate each, and share their other measures.
+    const pools = Object.values(watch.models).flatMap(({ pool }) => (pool ? `pool:${pool}` : []));
+    const active = [...Object.keys(watch.models), ...new Set(pools)]
       .map((name) => ({
         name,
         colour: watch.colourOf(name),
         values: points.map(({ models }) => models.get(name)?.[key] ?? null),
       }))
       .filter(({ values }) => values.some(Boolean));
+    const peaks = new Map(active.map((line) => [line, Math.max(...line.values)]));
+    const shown = active.toSorted((a, b) => peaks.get(b) - peaks.get(a)).slice(0, MOST_LINES);
+    const lines = active.filter((line) => shown.includes(line));
     const times = points.map(({ time }) => time);
     const size = { width: area.clientWidth, height: area.clientHeight };
     const { drawing, moment } = plot({ times, lines, ticks, format, pointerX, ...size });

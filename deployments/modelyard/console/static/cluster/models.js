@@ -49,7 +49,7 @@ function modelCard(name, colour) {
     const distinct = (key) => [...new Set(model.replicas.map((one) => one[key]).filter(Boolean))];
     state.dataset.state = model.state;
     setText(state, model.state);
-    setText(type, model.type);
+    setText(type, model.pool ? `${model.type}, in pool ${model.pool}` : model.type);
     setText(device, distinct("device").join(", ") || NONE);
     setText(versions, model.versions.join(", ") || NONE);
     setText(replicas, String(model.replicas.length));

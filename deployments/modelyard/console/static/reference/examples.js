@@ -22,6 +22,8 @@ const VALUES = {
   candidates: ["What is your age?", "It will rain tomorrow."],
   documents: ["It will rain tomorrow.", "I am twelve."],
 };
+// multi-model-server's routes, which take the inputs by name with nothing around them.
+const INVOKES = /^\/predictions\/|\/invo(ke|cations)$/;
 // No signature lists its features. This is that of TF Serving's sample models, and a float.
 const EXAMPLES = [{ x: 1.5 }];
 // Where a field's name does not say enough.
@@ -48,7 +50,7 @@ export function exampleBody(path, { required = [], properties }, model) {
  * model is ready, since asking would wake it.
  */
 export async function fitted(path, model) {
-  const method = path.match(/[:/](predict|classify|regress|infer)$/)?.[1];
+  const method = path.match(/[:/](predict|classify|regress|infer)$/)?.[1] ?? path.match(INVOKES)?.[0];
   if (!method || (await getJson("v1/status")).models[model].state !== "ready") return {};
   const { metadata } = await getJson(`v1/models/${model}/metadata`);
   const signatures = metadata.signature_def.signature_def;
@@ -62,6 +64,7 @@ export async function fitted(path, model) {
   if (method === "predict") return { body: predictBody(name, signatures[name]) };
   const { inputs } = await getJson(`v2/models/${model}`);
   const datatypeOf = (input) => inputs.find(({ name }) => name === input.name).datatype;
+  if (INVOKES.test(path)) return { body: predictBody(name, signatures[name]).inputs };
   const examples = exampleInputs(signatures[name]);
   return { body: { inputs: examples.map((input) => ({ datatype: datatypeOf(input), ...input })) } };
 }

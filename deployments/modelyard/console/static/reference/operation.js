@@ -24,11 +24,14 @@ export function operationView(operation, api, models) {
 
 function contentOf({ path, parameters, requestBody }, api, models) {
   const model = exampleModel(path, models);
-  const initial = { model, version: models[model].versions.at(-1) ?? 1 };
+  const initial = { model, model_name: model, version: models[model].versions.at(-1) ?? 1 };
   const controls = new Map(parameters.map((p) => [p.name, parameterControl(p, initial[p.name])]));
   const schema = requestBody && resolve(requestBody.content["application/json"].schema, api);
   const body = schema && codeArea(jsonText(exampleBody(path, schema, model)), 8);
   const hint = el("p", { class: "hint", "aria-live": "polite" }, schema?.description);
+  const typed = (name) => encodeURIComponent(controls.get(name).value);
+  const inQuery = parameters.filter((p) => p.in === "query");
+  const query = () => inQuery.map(({ name }, i) => `${i ? "&" : "?"}${name}=${typed(name)}`).join("");
   const bench = workbench({
     fields: [
       controls.size > 0 && row([...controls].map(([name, control]) => field(name, control))),
@@ -36,7 +39,7 @@ function contentOf({ path, parameters, requestBody }, api, models) {
     ],
     placeholder: "The answer appears here.",
     request: () => ({
-      path: path.slice(1).replace(/\{(\w+)\}/g, (_, n) => encodeURIComponent(controls.get(n).value)),
+      path: path.slice(1).replace(/\{(\w+)\}/g, (_, name) => typed(name)) + query(),
       body: body?.value,
     }),
     async show(response, output) {
@@ -45,7 +48,8 @@ function contentOf({ path, parameters, requestBody }, api, models) {
       return `Status ${response.status}`;
     },
   });
-  if (body && controls.has("model")) followModel(path, controls.get("model"), body, hint);
+  const chooser = controls.get("model") ?? controls.get("model_name");
+  if (body && chooser) followModel(path, chooser, body, hint);
   return schema ? [fieldTable(schema, api), bench] : [bench];
 }
 

@@ -1,0 +1,151 @@
+"""The memory of a worker process, and how much of it a load took. Linux alone can tell."""
+
+import builtins
+import ctypes
+import gc
+import os
+import resource
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+_LIBC = ctypes.CDLL(None)
+_PYTHON_OBJECT_BYTES = 80
+# From here on, it is worth the time to tell a model's memory from what its load has freed.
+_TRIM_BYTES = 4 * 2**20
+_LEAST_MODEL_BYTES = 2**16
+
+
+class _Mallinfo(ctypes.Structure):
+    _fields_ = [
+        (name, ctypes.c_size_t)
+        for name in (
+            *("arena", "ordblks", "smblks", "hblks", "hblkhd"),
+            *("usmblks", "fsmblks", "uordblks", "fordblks", "keepcost"),
+        )
+    ]
+
+
+class Usage(NamedTuple):
+    resident: int
+    """Anonymous pages, of this process and of its descendants."""
+    mapped: int
+    """Pages of files: libraries, and weights that are read in place."""
+    allocated: int
+    """By malloc and by Python. Unlike `resident`, it grows when freed pages are used again."""
+
+    @classmethod
+    def now(cls) -> "Usage":
+        resident, mapped = _pages("self")
+        return cls(resident + _descendants_bytes(), mapped, _allocated_bytes())
+
+    def since(self, earlier: "Usage") -> "Usage":
+        return Usage(*(now - then for now, then in zip(self, earlier, strict=True)))
+
+    def plus(self, more: "Usage") -> "Usage":
+        return Usage(*map(sum, zip(self, more, strict=True)))
+
+
+class MemoryMeter:
+    """One thread at a time calls `measure`."""
+
+    def __init__(self) -> None:
+        self._baseline = Usage.now().resident
+        self._imported = Usage(0, 0, 0)
+
+    @property
+    def used_bytes(self) -> int:
+        """Beyond the interpreter and what it has imported."""
+        resident = _pages("self")[0] + _descendants_bytes()
+        return resident - self._baseline - self._imported.resident
+
+    def measure(self, load: Callable[[], object], most_mapped_bytes: int) -> int:
+        """The bytes that `load` took and kept, apart from its imports."""
+        # A collection meanwhile would free what evicted models have left, and hide this one.
+        gc.disable()
+        try:
+            before, imported = Usage.now(), self._imported
+            with self._imports_apart():
+                load()
+            gc.collect(0)  # All that is younger than the load.
+        finally:
+            gc.enable()
+        before = before.plus(self._imported.since(imported))
+        if (taken := Usage.now().since(before)).resident > _TRIM_BYTES:
+            _trim()
+            taken = Usage.now().since(before)
+        mapped = min(max(taken.mapped, 0), most_mapped_bytes)
+        return max(taken.resident, taken.allocated, _LEAST_MODEL_BYTES) + mapped
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """What the block takes is no model's."""
+        before = Usage.now()
+        try:
+            yield
+        finally:
+            self._imported = self._imported.plus(Usage.now().since(before))
+
+    @contextmanager
+    def _imports_apart(self) -> Iterator[None]:
+        """A library stays imported after the model that first needed it has gone."""
+        plain, loader, is_within = builtins.__import__, threading.get_ident(), False
+
+        def measured(name: str, *rest: Any, **options: Any) -> Any:
+            nonlocal is_within
+            if is_within or name in sys.modules or threading.get_ident() != loader:
+                return plain(name, *rest, **options)
+            is_within = True
+            try:
+                with self.apart():
+                    return plain(name, *rest, **options)
+            finally:
+                is_within = False
+
+        builtins.__import__ = measured  # type: ignore[assignment]
+        try:
+            yield
+        finally:
+            builtins.__import__ = plain
+
+
+def give_back() -> None:
+    """Returns what unloaded models have left to the system."""
+    gc.collect()
+    _trim()
+
+
+def _trim() -> None:
+    if hasattr(_LIBC, "malloc_trim"):
+        _LIBC.malloc_trim(0)
+
+
+def _allocated_bytes() -> int:
+    if not hasattr(_LIBC, "mallinfo2"):  # It came with glibc 2.33.
+        return 0
+    _LIBC.mallinfo2.restype = _Mallinfo
+    heap = _LIBC.mallinfo2()
+    return int(heap.uordblks + heap.hblkhd) + _PYTHON_OBJECT_BYTES * sys.getallocatedblocks()
+
+
+def _pages(process: int | str) -> tuple[int, int]:
+    """Anonymous and mapped, in bytes."""
+    _, resident, mapped, *_ = map(int, Path(f"/proc/{process}/statm").read_bytes().split())
+    return (resident - mapped) * resource.getpagesize(), mapped * resource.getpagesize()
+
+
+def _descendants_bytes() -> int:
+    try:  # Listing them reads all of /proc, and most workers have none.
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return 0
+    total = 0
+    for child in psutil.Process().children(recursive=True):
+        with suppress(OSError):  # It has ended.
+            total += _pages(child.pid)[0]
+    return total

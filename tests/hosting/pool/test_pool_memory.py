@@ -1,0 +1,100 @@
+import asyncio
+
+import psutil
+import pytest
+
+from modelyard import ModelUnavailable
+from tests.fixtures.pool_worker import WAIT
+
+MIB = 2**20
+
+
+async def test_a_model_loads_once_however_many_ask_and_holds_up_no_loaded_one(yard):
+    yard.write("warm", adds=10)
+    yard.write("slow", adds=20, wait_at_load=True)
+    await yard.start()
+    assert yard.loaded == set()
+    assert await yard.ask("warm") == 11
+    leaving, *waiting = [asyncio.create_task(yard.ask("slow", x)) for x in range(20)]
+    await yard.until(lambda: yard.count("wait slow"))
+    leaving.cancel()
+    assert await yard.ask("warm") == 11
+    assert yard.report.models["slow"].host.state == "loading"
+    yard.go()
+    assert await asyncio.gather(*waiting) == [x + 20 for x in range(1, 20)]
+    assert yard.count("load slow") == 1
+
+
+async def test_the_least_recently_used_idle_model_goes_and_none_goes_under_a_request(yard):
+    for name in "abcde":
+        yard.write(name, mebibytes=30)
+    yard.write("huge", mebibytes=120)
+    await yard.start(max_memory="100MiB")
+    for name in "abcad":
+        await yard.ask(name)
+    assert yard.loaded == {"a", "c", "d"}
+    assert all(29 * MIB < one.bytes < 33 * MIB for one in yard.report.models.values())
+
+    for _ in range(2):
+        with pytest.raises(ModelUnavailable, match=r"takes 12\d MiB, .* `max_memory` is 100 MiB"):
+            await yard.ask("huge")
+    assert (yard.count("load huge"), yard.loaded) == (1, {"a", "c", "d"})
+
+    busy, abandoned = (asyncio.create_task(yard.ask(name, WAIT)) for name in "ca")
+    await yard.until(lambda: yard.count("wait c") and yard.count("wait a"))
+    abandoned.cancel()
+    for name in "dbe":
+        await yard.ask(name)
+    assert yard.loaded == {"c", "b", "e"}
+    assert not yard.count("close a")  # Its batch still runs.
+    yard.go()
+    assert await busy == WAIT + 1
+    await yard.until(lambda: yard.count("close a"))
+
+    names = "abcde" * 6
+    assert await asyncio.gather(*map(yard.ask, names, range(30))) == list(range(1, 31))
+    assert len(yard.loaded) <= 3
+
+
+async def test_a_child_process_counts_and_an_import_does_not(yard):
+    (yard.scratch / "library.py").write_text("table = b'x' * 80 * 2**20")
+    yard.write("imports", imports="library", mebibytes=10)
+    (yard.scratch / "model.py").write_text(
+        "class Model:\n"
+        "    def __init__(self, folder): self.weights = b'x' * 40 * 2**20\n"
+        "    def predict(self, inputs): return {'y': inputs['inputs']}\n"
+    )
+    models = {
+        "imports": {"type": "scripted", "source": str(yard.folder / "imports")},
+        "child": {"type": "python", "source": str(yard.scratch / "model.py")},
+    }
+    await yard.start(models=models)
+    assert [await yard.ask(name) for name in models] == [2, 1]
+    assert 9 * MIB < yard.report.models["imports"].bytes < 13 * MIB
+    assert 40 * MIB < yard.report.models["child"].bytes < 90 * MIB
+
+
+async def test_a_worker_that_keeps_memory_is_replaced_with_no_failed_request_or_lost_state(yard):
+    for name in "abc":
+        yard.write(name, mebibytes=40, leaks=True)
+    yard.write("counter", stateful=True)
+    yard.write("heavy-counter", stateful=True, mebibytes=70)
+    await yard.start(max_memory="100MiB")
+    assert await yard.ask("counter") == 1
+    first = yard.report.models["counter"].pid
+    for name in "abc" * 2:
+        assert await yard.ask(name) == 2
+    while not yard.report.warnings:
+        assert await yard.ask("c") == 2
+    assert "that no loaded model accounts for" in yard.report.warnings[0]
+    assert await yard.ask("a") == 2
+    assert yard.report.models["a"].pid != first
+    assert await yard.ask("counter") == 2
+    assert "stays, for the state of counter" in yard.report.warnings[1]
+
+    assert await yard.ask("heavy-counter") == 1
+    with pytest.raises(ModelUnavailable, match="stateful models, which are never evicted, hold 7"):
+        await yard.ask("b")
+    (yard.folder / "counter").rename(yard.folder / ".counter")
+    await yard.until(lambda: not psutil.pid_exists(first))
+    assert await yard.ask("heavy-counter") == 2
