@@ -14,6 +14,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -76,8 +77,8 @@ class PoolConfig(Scaled):
 
     @field_validator("gpus", "cpus")
     @classmethod
-    def _check_share(cls, share: float | None, info: Any) -> float | None:
-        return ModelConfig._check_share(share, info)  # type: ignore[call-arg, arg-type]
+    def _check_share(cls, share: float | None, info: ValidationInfo) -> float | None:
+        return ModelConfig._check_share(share, info)
 
     @model_validator(mode="after")
     def _check_models(self) -> Self:
@@ -107,7 +108,7 @@ class PoolConfig(Scaled):
     @property
     def as_model(self) -> ModelConfig:
         """Stands for it where only a deployment's resources and scaling count."""
-        scaling = {key: getattr(self, key) for key in _POOL_WIDE}
+        scaling: dict[str, Any] = {key: getattr(self, key) for key in _POOL_WIDE}
         keys = scaling | {"type": "pool", "source": self.source, "max_replicas": self.most_replicas}
         return ModelConfig.model_construct(**keys)
 

@@ -3,8 +3,6 @@
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from functools import cached_property
-from typing import TYPE_CHECKING
 
 from modelyard.config.schema import Limits, ModelConfig
 from modelyard.core.calls import Call, Completions, DescribeCall, GenerateCall, Reply, ScoreCall
@@ -12,15 +10,19 @@ from modelyard.core.errors import ModelyardError
 from modelyard.hosting.host import ModelHost
 from modelyard.hosting.loaded_model import LoadedModel
 from modelyard.serve.logs import as_client_error
+from modelyard.serve.plain_generator import PlainGenerator
 from modelyard.serve.predictor import Predictor
-
-if TYPE_CHECKING:
-    from modelyard.serve.generator import Generator
 
 
 class Answering:
-    def __init__(self, host: ModelHost[LoadedModel], config: ModelConfig, gpu: float) -> None:
-        self._host, self._batch_size = host, config.batch_size_on(gpu)
+    def __init__(
+        self,
+        host: ModelHost[LoadedModel],
+        config: ModelConfig,
+        gpu: float,
+        generator: type[PlainGenerator] = PlainGenerator,
+    ) -> None:
+        self._host, self._generator = host, generator(config.batch_size_on(gpu))
         self._predictor = Predictor(config.batch_size, host.limits.deadline_seconds, host.hold)
 
     def set_limits(self, limits: Limits) -> None:
@@ -47,13 +49,6 @@ class Answering:
         with self._host.hold() as models:
             for model in models:
                 model.check_health()
-
-    @cached_property
-    def _generator(self) -> "Generator":
-        # It imports Ray, which a pool's worker otherwise does without.
-        from modelyard.serve.generator import Generator
-
-        return Generator(self._batch_size)
 
     async def _reply(self, call: Call) -> Reply:
         version = None

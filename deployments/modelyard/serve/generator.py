@@ -1,89 +1,36 @@
-"""A replica's language side. The engine runs on a thread of its own."""
+"""A replica's language side, which gathers its callers' work with `serve.batch`."""
 
 import asyncio
-import math
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing
-from functools import partial
+from collections.abc import Iterable
 from typing import Any
 
 from ray import serve
 
-from modelyard.core.calls import Completions, GenerateCall, ScoreCall
-from modelyard.core.contracts import LanguageRuntime
 from modelyard.core.errors import ModelyardError
-from modelyard.core.generation import Piece
-from modelyard.generation.grammar import needs_grammar
-from modelyard.hosting.answer_size import check_answer_size, completion_bytes
-from modelyard.hosting.loaded_model import LoadedModel
 from modelyard.serve.logs import as_client_error
-from modelyard.serve.output_queue import OutputQueue
-from modelyard.telemetry.completion_meter import CompletionMeter
-
-# Each part of a stream costs three processes some time, on cores that the model would use. So all
-# streams together send about this many parts, and one sends no more than a reader can tell apart.
-PARTS_PER_SECOND = 60
-SHORTEST_GATHER_SECONDS = 0.04
-LONGEST_GATHER_SECONDS = 0.25
-
-Runtime = LanguageRuntime[Any, Any]
+from modelyard.serve.plain_generator import LONGEST_GATHER_SECONDS as LONGEST_GATHER_SECONDS
+from modelyard.serve.plain_generator import PARTS_PER_SECOND as PARTS_PER_SECOND
+from modelyard.serve.plain_generator import SHORTEST_GATHER_SECONDS as SHORTEST_GATHER_SECONDS
+from modelyard.serve.plain_generator import PlainGenerator
+from modelyard.serve.plain_generator import Runtime as Runtime
 
 
-class Generator:
+class Generator(PlainGenerator):
     def __init__(self, batch_size: int) -> None:
-        self._batch_size = batch_size
-        # A schema can take a second to compile, and other requests must not queue behind it.
-        self._grammar_threads = ThreadPoolExecutor(thread_name_prefix="schema")
+        super().__init__(batch_size)
         batched_methods: list[Any] = [self._submit_batched, self._score_batched]
         for method in batched_methods:
             method.set_max_batch_size(batch_size)
 
-    async def complete(
-        self, model: LoadedModel, call: GenerateCall, max_answer_bytes: float = math.inf
-    ) -> Completions:
-        async with aclosing(self._generate(model, call, False, max_answer_bytes)) as parts:
-            pieces = [piece async for part in parts for piece in part]
-        return Completions(_joined_by_index(pieces), model.version)
+    async def _submit(self, runtime: Runtime, jobs: list[Any]) -> None:
+        await self._submit_batched((runtime, jobs))
 
-    async def stream(self, model: LoadedModel, call: GenerateCall) -> AsyncGenerator[Completions]:
-        async with aclosing(self._generate(model, call, streamed=True)) as parts:
-            async for part in parts:
-                yield Completions(_joined_by_index(part), model.version)
-
-    async def _generate(
-        self, model: LoadedModel, call: GenerateCall, streamed: bool, most_bytes: float = math.inf
-    ) -> AsyncGenerator[list[Piece]]:
-        runtime, outputs = model.language, OutputQueue()
-        metered = partial(CompletionMeter, model.metric_labels, lambda: runtime.load_factor()[0])
-
-        def prepare() -> list[Any]:
-            jobs = [
-                runtime.prepare(request, metered(partial(outputs.deliver, index)))
-                for index, request in enumerate(call.requests)
-            ]
-            # Afterwards, since a `max_tokens` that cannot fit the context has a better message.
-            check_answer_size(completion_bytes(job.request for job in jobs), most_bytes)
-            return jobs
-
-        threads = self._grammar_threads if needs_grammar(call.requests[0]) else None
-        jobs = dict(enumerate(await asyncio.get_running_loop().run_in_executor(threads, prepare)))
-        try:
-            await self._submit_batched((runtime, list(jobs.values())))
-            gather_seconds = 0.0  # The first token never waits.
-            while jobs:
-                pieces = await outputs.collect(gather_seconds if streamed else None)
-                for piece in pieces:
-                    if piece.finish_reason:
-                        del jobs[piece.index]
-                yield pieces
-                running, _ = runtime.load_factor()
-                share = min((running - 1) / PARTS_PER_SECOND, LONGEST_GATHER_SECONDS)
-                gather_seconds = max(share, SHORTEST_GATHER_SECONDS)
-        finally:
-            for job in jobs.values():
-                runtime.cancel(job)
+    async def _score(self, runtime: Runtime, pairs: list[Any]) -> list[float]:
+        scores = await self._score_batched((runtime, pairs))
+        if isinstance(scores, ModelyardError):
+            raise scores
+        return list(scores)
 
     @serve.batch(batch_wait_timeout_s=0)
     async def _submit_batched(self, items: list[tuple[Runtime, list[Any]]]) -> list[None]:
@@ -91,18 +38,6 @@ class Generator:
         for runtime, jobs in items:
             runtime.submit(jobs)
         return [None] * len(items)
-
-    async def score(self, model: LoadedModel, call: ScoreCall) -> list[float]:
-        runtime = model.language
-        pairs = await asyncio.to_thread(runtime.prepare_pairs, call.inputs, call.targets)
-        scores: list[float] = []
-        # A batch at a time, so that a large request lets others in and can be cancelled.
-        for start in range(0, len(pairs), self._batch_size):
-            part = await self._score_batched((runtime, pairs[start : start + self._batch_size]))
-            if isinstance(part, ModelyardError):
-                raise part
-            scores += part
-        return scores
 
     @serve.batch(batch_wait_timeout_s=0)
     async def _score_batched(
@@ -126,10 +61,3 @@ def _by_runtime(items: Iterable[tuple[Runtime, list[Any]]]) -> dict[Runtime, lis
     for runtime, entries in items:
         grouped[runtime] += entries
     return grouped
-
-
-def _joined_by_index(pieces: Iterable[Piece]) -> list[Piece]:
-    grouped: dict[int, list[Piece]] = defaultdict(list)
-    for piece in pieces:
-        grouped[piece.index].append(piece)
-    return [Piece.join(grouped[index]) for index in sorted(grouped)]

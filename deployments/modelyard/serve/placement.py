@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ray.serve.config import RequestRouterConfig
-
 from modelyard.config.pools import PoolConfig
 from modelyard.config.schema import ClusterConfig, ModelConfig, Scaled
 from modelyard.ray_internals import HEAD_NODE_RESOURCE
@@ -55,10 +53,10 @@ def pool_options(
         },
         # The ingress bounds each model's calls. Those that wait for a load must block no others.
         "max_ongoing_requests": cluster.limits.max_queued_requests * _MOST_MODELS,
-        "request_router_config": RequestRouterConfig(
-            request_router_class=f"{PoolRouter.__module__}:{PoolRouter.__name__}",
-            request_routing_stats_period_s=2,
-        ),
+        "request_router_config": {
+            "request_router_class": f"{PoolRouter.__module__}:{PoolRouter.__name__}",
+            "request_routing_stats_period_s": 2,
+        },
         "logging_config": {"enable_access_log": False},
     }
 

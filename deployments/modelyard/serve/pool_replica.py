@@ -58,8 +58,8 @@ class PoolReplica:
         gpu = ray.get_runtime_context().get_assigned_resources().get("GPU", 0)
         self._pool = Pool(self._reports.author.application, config, limits, WORKER_MODULE, gpu)
         await self._pool.start()
-        if self._pool.catalog.error and await asyncio.to_thread(self._would_displace_a_pool):
-            raise ModelUnavailable(self._pool.catalog.error)
+        if error := self._pool.catalog.error:
+            await asyncio.to_thread(self._give_way, error)
         await self._post()
         MetricsStore(self._pool.watch.snapshot)
         self._tasks = [*map(asyncio.create_task, (self._keep_posting(), self._follow_limits()))]
@@ -83,11 +83,12 @@ class PoolReplica:
         # Each change is sent to every ingress, and a lone replica is chosen anyway.
         return {HELD: self._pool.held if self._config.most_replicas > 1 else []}
 
-    def _would_displace_a_pool(self) -> bool:
+    def _give_way(self, error: str) -> None:
         """With a mistyped `source`, the replicas from before the change go on answering."""
         own = self._listings.author
         siblings = read_notes(LISTING, lambda one: one[:2] == own[:2] and one != own)
-        return any(one.types and one.config != self._config for one in siblings.values())
+        if any(one.types and one.config != self._config for one in siblings.values()):
+            raise ModelUnavailable(error)
 
     async def _post(self) -> None:
         report = self._pool.report()

@@ -25,6 +25,7 @@ from modelyard.serve.answering import Answering
 from modelyard.serve.autoscaling import backlog
 from modelyard.serve.deployments import deployed_configs
 from modelyard.serve.garbage import collect_less_often
+from modelyard.serve.generator import Generator
 from modelyard.serve.logs import log_through_serve
 from modelyard.serve.metrics_store import MetricsStore
 from modelyard.serve.replica_store import ReplicaStore
@@ -63,7 +64,7 @@ class Replica:
             report=self._report,
             traits=LoadedModel.traits,
         )
-        self._answering = Answering(self._host, config, gpu)
+        self._answering = Answering(self._host, config, gpu, Generator)
         # The ingress's application holds the limits, and can change without this one.
         self._limits_due = math.inf if name else 0.0
         await asyncio.to_thread(self._refresh)

@@ -30,6 +30,8 @@ class Yard:
         (self.folder / name).mkdir(parents=True, exist_ok=True)
         text = json.dumps({"name": name, "adds": adds, **script})
         (self.folder / name / "script.json").write_text(text)
+        with (self.folder / name / "weights").open("w") as sparse:
+            sparse.truncate(script.get("mebibytes", 0) * 2**20)
 
     async def start(self, **keys):
         scripted = {"source": str(self.folder), "each": {"type": pool_worker.TYPE}}

@@ -56,9 +56,9 @@ async def test_the_least_recently_used_idle_model_goes_and_none_goes_under_a_req
     assert len(yard.loaded) <= 3
 
 
-async def test_a_child_process_counts_and_an_import_does_not(yard):
+async def test_a_child_process_counts_and_a_framework_does_not(yard):
     (yard.scratch / "library.py").write_text("table = b'x' * 80 * 2**20")
-    yard.write("imports", imports="library", mebibytes=10)
+    yard.write("imports", imports="library", starts_a_framework=True, mebibytes=10)
     (yard.scratch / "model.py").write_text(
         "class Model:\n"
         "    def __init__(self, folder): self.weights = b'x' * 40 * 2**20\n"

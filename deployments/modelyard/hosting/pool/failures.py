@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from modelyard.core.errors import ModelUnavailable
-from modelyard.hosting.host import FIRST_RETRY_SECONDS
+from modelyard.hosting.host import FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS
 from modelyard.hosting.pool.catalog import Entry
 
 logger = logging.getLogger(__name__)
@@ -64,7 +64,9 @@ class Failures:
             f"It takes {mebibytes(taken)}, and its pool's `max_memory` is {mebibytes(max_memory)}. "
             "Raise that, or give the model an application of its own."
         )
-        return self.record(name, entry, message, math.inf)
+        # Unless its files bear that out, a neighbour's large request may have been counted.
+        is_certain = entry.files.largest_bytes > max_memory
+        return self.record(name, entry, message, math.inf if is_certain else LAST_RETRY_SECONDS)
 
     def check(self, name: str, entry: Entry) -> None:
         """Raises `ModelUnavailable` if it is not to be loaded now."""

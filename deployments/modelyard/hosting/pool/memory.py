@@ -59,10 +59,16 @@ class MemoryMeter:
         self._imported = Usage(0, 0, 0)
 
     @property
+    def own_bytes(self) -> int:
+        """Beyond the interpreter and its frameworks."""
+        return _pages("self")[0] - self._baseline - self._imported.resident
+
+    @property
     def used_bytes(self) -> int:
-        """Beyond the interpreter and what it has imported."""
-        resident = _pages("self")[0] + _descendants_bytes()
-        return resident - self._baseline - self._imported.resident
+        return self.own_bytes + _descendants_bytes()
+
+    def exclude(self, framework_bytes: int) -> None:
+        self._baseline += framework_bytes
 
     def measure(self, load: Callable[[], object], most_mapped_bytes: int) -> int:
         """The bytes that `load` took and kept, apart from its imports."""
@@ -107,7 +113,7 @@ class MemoryMeter:
             finally:
                 is_within = False
 
-        builtins.__import__ = measured  # type: ignore[assignment]
+        builtins.__import__ = measured
         try:
             yield
         finally:

@@ -24,6 +24,7 @@ from modelyard.telemetry.exposition import take_snapshot
 # A load is mostly Python. By default, a request would wait 5 ms for it at each change of thread.
 _SWITCH_SECONDS = 0.0002
 _LEASE_POLL_SECONDS = 0.02
+_LEAST_START_BYTES = 4 * 2**20
 
 Result = TypeVar("Result")
 
@@ -47,6 +48,8 @@ class Worker:
         self._models: dict[int, tuple[ModelHost[LoadedModel], Answering]] = {}
         self._meter = MemoryMeter()
         self._imported: set[str] = set()
+        self._started: set[str] = set()
+        """The types of which a model has run."""
         # Nothing else may take or free a model's memory while a load is measured.
         self._loader = ThreadPoolExecutor(1, thread_name_prefix="loader")
 
@@ -88,18 +91,7 @@ class Worker:
         await self._on_loader(lambda: self._import(model_type))
 
     async def load(self, order: Order) -> Loaded:
-        def wrap(version: int, runtime: Any) -> LoadedModel:
-            model = LoadedModel(order.name, order.config, version, runtime)
-            model.metric_labels = (order.metric_label, "")
-            return model
-
-        host = ModelHost(
-            order.name, order.config, order.limits, wrap, gpu=order.gpu, traits=LoadedModel.traits
-        )
-        await self.prepare(order.config.type)
-        size = await self._on_loader(
-            lambda: self._meter.measure(host.refresh, order.largest_file_bytes)
-        )
+        host, size = await self._on_loader(lambda: self._load(order))
         self._models[order.key] = host, self._make_answering(host, order.config, order.gpu)
         signatures = (
             one for model in host.models for one in model.describe([]).signatures.values()
@@ -134,15 +126,45 @@ class Worker:
         used_bytes = await asyncio.to_thread(lambda: self._meter.used_bytes)
         return Vitals(used_bytes, faults, statuses, take_snapshot())
 
+    def _load(self, order: Order) -> tuple[ModelHost[LoadedModel], int]:
+        model_type = order.config.type
+        self._import(model_type)
+        host, before = _host_for(order), self._meter.own_bytes
+        size = self._meter.measure(host.refresh, order.largest_file_bytes)
+        if model_type in self._started or not host.models:
+            return host, size
+        self._started.add(model_type)
+        if self._meter.own_bytes - before < 2 * order.largest_file_bytes + _LEAST_START_BYTES:
+            return host, size
+        # The first model also starts its framework. Only unloading it shows which part is which.
+        host.close()
+        give_back()
+        self._meter.exclude(max(self._meter.own_bytes - before, 0))
+        return self._load(order)
+
     def _import(self, model_type: str) -> None:
         if model_type in self._imported:
             return
         self._imported.add(model_type)
-        with self._meter.apart(), suppress(Exception):  # The load fails too, and says why.
-            importlib.import_module(f"modelyard.runtimes.{RUNTIMES[model_type].module}")
+        give_back()
+        with self._meter.apart():
+            with suppress(Exception):  # The load fails too, and says why.
+                importlib.import_module(f"modelyard.runtimes.{RUNTIMES[model_type].module}")
+            give_back()
         if not self._models:
             # Searching a framework's objects would hold up every model, at each collection.
             gc.freeze()
 
     async def _on_loader(self, function: Callable[[], Result]) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self._loader, function)
+
+
+def _host_for(order: Order) -> ModelHost[LoadedModel]:
+    def wrap(version: int, runtime: Any) -> LoadedModel:
+        model = LoadedModel(order.name, order.config, version, runtime)
+        model.metric_labels = (order.metric_label, "")
+        return model
+
+    return ModelHost(
+        order.name, order.config, order.limits, wrap, gpu=order.gpu, traits=LoadedModel.traits
+    )
