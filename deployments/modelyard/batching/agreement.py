@@ -41,7 +41,7 @@ def last_digits(tensor: Tensor) -> float:
 
 def agree(alone: Tensor, batched: Tensor, tolerance: float) -> bool:
     """A NaN or an infinity in `alone`, such as the mean of no words, is no answer to keep."""
-    if alone.shape != batched.shape or not is_float(alone):
+    if alone.shape != batched.shape or not (is_float(alone) and is_float(batched)):
         return np.array_equal(alone, batched)
     return bool((np.abs(_finite(alone) - batched) <= tolerance)[np.isfinite(alone)].all())
 

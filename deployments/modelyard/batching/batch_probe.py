@@ -26,6 +26,10 @@ class Undecided(Exception):
     """The probe showed nothing: it could not be run, or its rows did not differ enough."""
 
 
+class MustNotProbe(Exception):
+    """The probe's rows could change the model's later answers. The argument says why."""
+
+
 @dataclass(frozen=True)
 class GraphHints:
     """What a runtime read in a signature's graph. It may offer them as `hints`, by signature."""
@@ -122,6 +126,9 @@ def _layout_of_lone_rows(run: Run, inputs: RowLayout, sample: Tensors) -> Probed
 
 def _layout(rows: list[_Row], batches: list[_Batch], copies: int) -> ProbedLayout | None:
     """`copies` is how many times a row was repeated to run alone."""
+    answers = [*(row.alone for row in rows if row.alone), *(batch.answer for batch in batches)]
+    if any(answer.keys() != answers[0].keys() for answer in answers):
+        return None
     axes, spans, spreads, informative = {}, {}, {}, False
     for name, first in batches[0].answer.items():
         for axis in range(first.ndim):
@@ -150,7 +157,7 @@ def _answers_if_kept(
         return []
     alone = {row: layout.cut(answer, 0, 1)[name] for row, answer in answers.items()}
     values = list(alone.values())
-    if len({value.shape for value in values}) > 1:
+    if len({(value.shape, value.dtype) for value in values}) > 1:
         return []
     tolerance = ROUNDING * spread(values) + max(map(last_digits, values))
     kept = all(

@@ -43,6 +43,8 @@ def conform(
 
     Shapes are left to the runtime: TF Serving's clients rely on declared ones not being enforced.
     """
+    if signature.any_inputs:
+        return inputs
     names = [spec.name for spec in signature.inputs]
     if SOLE_INPUT in inputs and len(inputs) == 1:
         if len(names) != 1:

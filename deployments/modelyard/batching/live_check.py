@@ -57,6 +57,8 @@ class LiveCheck:
         batched = outputs.cut(answer, row, row + 1)
         try:
             alone = self._run(self._inputs.take(inputs, [row] * self._copies))
+            if stray := alone.keys() ^ batched.keys():
+                raise Mismatch(min(stray))
             if self._copies > 1:
                 alone = outputs.cut(alone, 0, 1)
             if differing := _differing(alone, batched, outputs, ROUNDING):

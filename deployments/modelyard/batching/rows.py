@@ -27,7 +27,7 @@ class RowLayout:
 
     def count(self, tensors: Tensors) -> int | None:
         """The number of rows, if all the tensors agree on one."""
-        if any(tensors[name].ndim <= axis for name, axis in self.axes.items()):
+        if any(n not in tensors or tensors[n].ndim <= axis for n, axis in self.axes.items()):
             return None
         counts = {tensors[n].shape[axis] / self.spans.get(n, 1) for n, axis in self.axes.items()}
         count = counts.pop() if len(counts) == 1 else None

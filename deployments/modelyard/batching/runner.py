@@ -3,26 +3,41 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
 
 import numpy as np
 
-from modelyard.batching.batch_probe import GraphHints, ProbedLayout, Undecided, find_output_layout
+from modelyard.batching.batch_probe import (
+    GraphHints,
+    MustNotProbe,
+    ProbedLayout,
+    Undecided,
+    find_output_layout,
+)
 from modelyard.batching.inputs import refusal
 from modelyard.batching.live_check import LiveCheck, Mismatch
 from modelyard.batching.rows import RowLayout, RowsDoNotLineUp
 from modelyard.core.contracts import TensorRuntime
-from modelyard.core.errors import InferenceFailed, InvalidRequest, ModelyardError, summarize
-from modelyard.core.signatures import Signature
-from modelyard.core.tensors import Tensors
+from modelyard.core.errors import (
+    DeadlineExceeded,
+    InferenceFailed,
+    InvalidRequest,
+    ModelyardError,
+    summarize,
+)
+from modelyard.core.signatures import Signature, TensorSpec
+from modelyard.core.tensors import Tensors, dtype_name
 
 logger = logging.getLogger(__name__)
 
 Outcome = Tensors | ModelyardError
 
 _PROBE_WORKS = 4
+# Where a signature takes any inputs, clients choose how many kinds there are.
+_MOST_PROBES_KEPT = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +48,18 @@ class Work:
     inputs: Tensors
     is_part: bool = False
     """A slice of a request. Slicing relies on the probe, so it is checked like a joined batch."""
+
+    def __post_init__(self) -> None:
+        if self.signature.any_inputs and not self.signature.inputs:
+            specs = (
+                TensorSpec(name, dtype_name(self.inputs[name])) for name in sorted(self.inputs)
+            )
+            object.__setattr__(self, "signature", replace(self.signature, inputs=tuple(specs)))
+
+    @property
+    def kind(self) -> Hashable:
+        """Works of one kind have the same signature, input names and dtypes."""
+        return self.signature if self.signature.any_inputs else self.signature.name
 
     @cached_property
     def layout(self) -> RowLayout:
@@ -57,6 +84,8 @@ class BatchRunner:
         """For the model's status. Any thread may read it."""
         self.mismatches = 0
         """How many live batches gave a row another answer than it gets alone."""
+        self.has_answered = False
+        """Whether any request has succeeded."""
         self._hints: Mapping[str, GraphHints] = getattr(runtime, "hints", {})
         self._layouts: dict[Hashable, ProbedLayout | None] = {}
         self._undecided: Counter[Hashable] = Counter()
@@ -68,7 +97,7 @@ class BatchRunner:
             if hints.padded_widths and runtime.signatures[name].fixed_batch
         }
         """Signatures that run as they would with `joining` off."""
-        self._checks: dict[str, LiveCheck] = {}
+        self._checks: dict[Hashable, LiveCheck] = {}
 
     def run(self, works: Sequence[Work]) -> list[Outcome]:
         """An outcome for each work, in order. One's fault is never another's."""
@@ -76,10 +105,12 @@ class BatchRunner:
         for work in works:
             joinable = work.rows and self._joins(work.signature)
             shapes = work.layout.row_shapes(work.inputs)
-            groups[(work.signature.name, shapes) if joinable else work].append(work)
+            groups[(work.kind, shapes) if joinable else work].append(work)
         outcomes: dict[Work, Outcome] = {}
         for group in groups.values():
             outcomes.update(zip(group, self._run_group(group), strict=True))
+        if not self.has_answered:
+            self.has_answered = any(isinstance(outcome, dict) for outcome in outcomes.values())
         return [outcomes[work] for work in works]
 
     def output_layout(self, work: Work, others: Sequence[Work] = ()) -> RowLayout | None:
@@ -95,8 +126,8 @@ class BatchRunner:
         if signature.rowwise is False or not (self._joins(signature) or signature.fixed_batch):
             return None
         # A probe on rows of one value could not vary their lengths, so longer ones get their own.
-        widths = ((t.ndim, t.size > work.rows) for t in work.inputs.values())
-        key = (signature.name, *widths)
+        widths = ((t.ndim, t.size > work.rows) for _, t in sorted(work.inputs.items()))
+        key = (work.kind, *widths)
         if key not in self._layouts and self._probe_is_due(key, work):
             self._probe(key, signature, work.layout.join([each.inputs for each in (work, *others)]))
         return self._layouts.get(key)
@@ -106,14 +137,25 @@ class BatchRunner:
 
     def _probe_is_due(self, key: Hashable, work: Work) -> bool:
         """Undecided probes are repeated ever more rarely, unless the request depends on one."""
+        if len(self._undecided) > _MOST_PROBES_KEPT:
+            for findings in (self._undecided, self._layouts, self._checks):
+                findings.clear()
         self._undecided[key] += 1
-        needed = work.signature.fixed_batch or work.rows > self.max_batch_size
+        # The first axis of undeclared inputs may not count rows at all.
+        is_large = work.rows > self.max_batch_size and not work.signature.any_inputs
+        needed = work.signature.fixed_batch or is_large
         return bool(needed) or self._undecided[key].bit_count() == 1
 
     def _probe(self, key: Hashable, signature: Signature, sample: Tensors) -> None:
-        run, hints = partial(self._predict, signature), self._hints.get(signature.name)
+        hints = self._hints.get(signature.name)
         try:
-            layout = find_output_layout(run, signature, sample, hints, self.max_batch_size)
+            with for_probe(self.runtime) as runtime:
+                run = partial(_predict_for_probe, runtime, signature)
+                layout = find_output_layout(run, signature, sample, hints, self.max_batch_size)
+        except MustNotProbe as reason:
+            self._apart.add(signature.name)
+            self._warn(f"Signature {signature.name!r} is not batched: {reason}")
+            return
         except Undecided as reason:
             if self._undecided[key] == 1:
                 logger.info("Not batching %s yet: %s.", signature.name, reason)
@@ -150,6 +192,8 @@ class BatchRunner:
                 "have been affected. Set `batching: false` for this model."
             )
             return self._run_group(works)
+        except DeadlineExceeded as error:  # It has passed for all of them.
+            return [error] * len(works)
         except (ModelyardError, RowsDoNotLineUp) as error:
             if len(works) > 1:  # halve until the request at fault is alone
                 half = len(works) // 2
@@ -169,20 +213,21 @@ class BatchRunner:
         if size > batch.rows:
             # Repeating a real row is valid for any model; zeros may not be.
             inputs = batch.layout.take(inputs, np.arange(size).clip(max=batch.rows - 1).tolist())
-        answer = self._predict(batch.signature, inputs)
-        if outputs.count(answer) != size:
+        answer = _predict(self.runtime, batch.signature, inputs)
+        if outputs.count(answer) != size or len(answer) != len(outputs.axes):
             raise RowsDoNotLineUp
         # A runtime that declares its rows independent had no probe, and needs no check.
         if isinstance(outputs, ProbedLayout) and batch.rows > 1 and self._joins(batch.signature):
-            live = self._live_check(batch.signature)
+            live = self._live_check(batch)
             if live.is_due(batch.rows):
                 live.check(inputs, answer, outputs)
         return outputs.cut(answer, 0, batch.rows)
 
-    def _live_check(self, signature: Signature) -> LiveCheck:
-        if signature.name not in self._checks:
-            self._checks[signature.name] = LiveCheck(partial(self._predict, signature), signature)
-        return self._checks[signature.name]
+    def _live_check(self, work: Work) -> LiveCheck:
+        if work.kind not in self._checks:
+            run = partial(_predict, self.runtime, work.signature)
+            self._checks[work.kind] = LiveCheck(run, work.signature)
+        return self._checks[work.kind]
 
     def _padded_size(self, work: Work) -> int:
         """How many rows the runtime is given for the work's first batch."""
@@ -193,19 +238,34 @@ class BatchRunner:
 
     def _run_alone(self, work: Work) -> Outcome:
         try:
-            return self._predict(work.signature, work.inputs)
+            return _predict(self.runtime, work.signature, work.inputs)
         except ModelyardError as error:
             return error
 
-    def _predict(self, signature: Signature, inputs: Tensors) -> Tensors:
-        try:
-            outputs = self.runtime.predict(signature.name, inputs)
-            return {spec.name: outputs[spec.name] for spec in signature.outputs}
-        except InvalidRequest as error:
-            shown = str(signature) in str(error)
-            raise (error if shown else refusal(str(error), signature)) from None
-        except ModelyardError:
-            raise
-        except Exception as error:
-            logger.exception("The runtime failed on signature %s.", signature.name)
-            raise InferenceFailed(f"The model failed: {summarize(error)}") from None
+
+def for_probe(runtime: TensorRuntime) -> AbstractContextManager[TensorRuntime]:
+    return runtime.for_probe() if hasattr(runtime, "for_probe") else nullcontext(runtime)
+
+
+def _predict_for_probe(runtime: TensorRuntime, signature: Signature, inputs: Tensors) -> Tensors:
+    try:
+        return _predict(runtime, signature, inputs)
+    except DeadlineExceeded:  # The probe would go on, and wait as long for each of its rows.
+        raise Undecided("the model hung on the probe's rows") from None
+
+
+def _predict(runtime: TensorRuntime, signature: Signature, inputs: Tensors) -> Tensors:
+    try:
+        outputs = runtime.predict(signature.name, inputs)
+        if signature.any_outputs:
+            return outputs
+        return {spec.name: outputs[spec.name] for spec in signature.outputs}
+    except InvalidRequest as error:
+        # A runtime that wraps another may have shown that one's signature.
+        shown = str(signature) in str(error) or f"signature is {signature.name}(" in str(error)
+        raise (error if shown or signature.any_inputs else refusal(str(error), signature)) from None
+    except ModelyardError:
+        raise
+    except Exception as error:
+        logger.exception("The runtime failed on signature %s.", signature.name)
+        raise InferenceFailed(f"The model failed: {summarize(error)}") from None

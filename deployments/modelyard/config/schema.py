@@ -21,8 +21,10 @@ from pydantic import (
 )
 
 from modelyard.config.defaults import check_defaults
+from modelyard.config.images import ImageConfig
 from modelyard.config.mistakes import Mistake, Strict, mistakes_in, nearest, raise_mistakes
 from modelyard.config.pipelines import Pipeline
+from modelyard.config.requirements import Requirements
 from modelyard.core.contracts import Precision
 from modelyard.core.errors import ConfigError, excerpt
 from modelyard.runtimes.registry import RUNTIMES, RuntimeEntry, hugging_face_types
@@ -105,9 +107,10 @@ class ModelConfig(Scaled):
     partitions: PositiveInt = 1
     vocabulary: str | None = None
     cache_bytes: PositiveInt | None = None
-    requirements: list[str] = []
-    hooks: str | None = None
     handler: bool | str = False
+    hooks: str | None = Field(default=None, min_length=1)
+    requirements: Requirements = Field(default_factory=list)
+    image: ImageConfig | None = None
     versions: VersionPolicy = VersionPolicy(latest=1)
     labels: dict[str, NonNegativeInt] = Field(default_factory=dict)
     traffic: dict[VersionOrLabel, NonNegativeFloat] = Field(default_factory=dict)
@@ -121,7 +124,7 @@ class ModelConfig(Scaled):
             raise ValueError(f"unknown type {excerpt(name)}; {nearest(name, RUNTIMES)}")
         return name
 
-    @field_validator("source", "vocabulary")
+    @field_validator("source", "vocabulary", "hooks")
     @classmethod
     def _check_source(cls, source: str | None) -> str | None:
         if source is not None:
@@ -150,6 +153,30 @@ class ModelConfig(Scaled):
         if key == "precision" and value == "int8" and RUNTIMES[model_type].refuses_int8:
             raise ValueError(f"int8 is for the types {', '.join(hugging_face_types())}")
         return value
+
+    @field_validator("hooks", "image")
+    @classmethod
+    def _check_takes_tensors(cls, value: object, info: ValidationInfo) -> object:
+        entry = RUNTIMES.get(info.data.get("type", ""))
+        if value is not None and entry and entry.kind != "tensor":
+            raise ValueError(f"does not apply to type {info.data['type']}")
+        if value is not None and info.data.get("handler"):
+            work = "decodes its own images" if info.field_name == "image" else "is already code"
+            raise ValueError(f"does not apply with `handler`, which {work}")
+        return value
+
+    @field_validator("requirements")
+    @classmethod
+    def _check_has_code(cls, requirements: list[str], info: ValidationInfo) -> list[str]:
+        keys = info.data  # It lacks those that are at fault, which have their own messages.
+        if not (requirements and keys.keys() >= {"type", "hooks", "handler"}):
+            return requirements
+        runs_code = RUNTIMES[keys["type"]].runs_code
+        if not (runs_code or keys["hooks"] or keys["handler"]):
+            raise ValueError(f"does not apply to type {keys['type']} without `hooks`")
+        if runs_code and keys.get("python"):
+            raise ValueError("cannot go with `python`: nothing is installed in your environment")
+        return requirements
 
     @field_validator("defaults", mode="before")
     @classmethod

@@ -36,7 +36,7 @@ class LoadOptions:
     epoch: int | None = None
     """Which MXNet checkpoint of several; None for the last."""
     python: str | None = None
-    """A prebuilt MXNet environment: its folder or its interpreter."""
+    """A prebuilt environment, for MXNet or a model's Python code: its folder or its interpreter."""
     partitions: int = 1
     """How many devices a JAX model's weights are sharded over."""
     vocabulary: Path | None = None
@@ -50,6 +50,8 @@ class LoadOptions:
     """For a language model's keys and values. None sizes them from the memory that is free."""
     checkpoint_defaults: bool = False
     """Whether generation_config.json fills the fields that a request leaves out."""
+    call_seconds: float | None = None
+    """A call to a user's Python that takes longer has hung, and its process is ended."""
     requirements: tuple[str, ...] = ()
     """What pip installs, in an environment of its own, for a model's Python code."""
     handler: bool | str = False
@@ -96,7 +98,11 @@ def text_interfaces(text: TextInterface | None) -> dict[TextTask, TextInterface]
 
 
 class TensorRuntime(Protocol):
-    """Arrays in, arrays out. One thread calls `predict`; batching is done above it."""
+    """Arrays in, arrays out. One thread calls `predict`; batching is done above it.
+
+    One that cannot tell whether a run changes it has two more methods. `for_probe()` is a context
+    manager that gives a runtime for the batch probe, and `reset()` undoes made-up requests.
+    """
 
     @property
     def device(self) -> str:

@@ -4,6 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 DEFAULT_SIGNATURE = "serving_default"
+LABELS_SIGNATURE = "top_labels"
+"""Of a classifier with labels: the best `labels` of each row, and their `scores`."""
+HANDLER_SIGNATURE = "invoke"
+"""Of an archive's handler: the parts and headers of an HTTP request, and those of its answer."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +46,15 @@ class Signature:
     """The only number of rows that the graph runs, if it has one."""
     bucketed: bool = False
     """A new number of rows is costly (a bind, a compile), so pad to a power of two if possible."""
+    any_inputs: bool = False
+    """It is Python code that declares none, so it takes any names, dtypes and shapes."""
+    any_outputs: bool = False
+    """Likewise. Only an answer shows its outputs."""
 
     def __str__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
+        inputs, outputs = (
+            "..." if self.any_inputs else inputs,
+            "..." if self.any_outputs else outputs,
+        )
         return f"{self.name}({inputs}) -> ({outputs})"

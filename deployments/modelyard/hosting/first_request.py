@@ -31,10 +31,23 @@ def prove_language(runtime: LanguageRuntime[Any, Any]) -> str | None:
 
 def prove_tensors(runtime: TensorRuntime) -> str | None:
     """Likewise. A stateful signature is never run: that would change its later answers."""
+    if (unhooked := getattr(runtime, "unhooked", None)) is not None:
+        # Made-up inputs say nothing of hooks, but still show whether the model itself is broken.
+        return prove_tensors(unhooked) or _unproven("its hooks have not run yet")
+    warning = _try_signatures(runtime)
+    if hasattr(runtime, "reset"):
+        runtime.reset()
+    return warning
+
+
+def _try_signatures(runtime: TensorRuntime) -> str | None:
     default = runtime.text.signature if runtime.text else default_signature(runtime.signatures)
     reason = "a made-up request would change its state"
     for signature in sorted(runtime.signatures.values(), key=lambda one: one.name != default):
         if signature.stateful:
+            continue
+        if signature.any_inputs:
+            reason = "it declares no inputs to make a request from"
             continue
         errors = []
         for inputs in _requests(runtime, signature):

@@ -50,7 +50,8 @@ class LoadedModel:
 
     def traits(self) -> Traits:
         signatures = (f"run the signature {name}" for name in self._signatures)
-        warnings = [self._unproven] if self._unproven else []
+        has_answered = self._tensor is not None and self._tensor.runner.has_answered
+        warnings = [self._unproven] if self._unproven and not has_answered else []
         warnings += self._tensor.runner.warnings if self._tensor else []
         return Traits((*self._tasks(), *signatures), warnings)
 

@@ -3,16 +3,23 @@
 import logging
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from modelyard.config.defaults import CHECKPOINT
 from modelyard.config.schema import Limits, ModelConfig
 from modelyard.core.contracts import LoadOptions, Progress
+from modelyard.hosting.clients import for_clients
 from modelyard.runtimes.architectures import require_type
+from modelyard.runtimes.python.files import read_hooks
+from modelyard.runtimes.python.hooks import load_with_hooks
 from modelyard.sources.fetch import fetch
 
 logger = logging.getLogger(__name__)
+
+# However short the deadline, a user's code has this long: its first call may compile.
+LEAST_CALL_SECONDS = 30.0
 
 
 def load_runtime(
@@ -28,7 +35,9 @@ def load_runtime(
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     fetched = partial(fetch, max_unpacked_bytes=limits.max_unpacked_bytes, progress=progress)
     progress("fetching")
-    path = fetched(source, check_config=partial(require_type, config.type))
+    hooks = read_hooks(fetched(config.hooks)) if config.hooks else None
+    fits, formats = partial(require_type, config.type), config.runtime.file_formats
+    path = fetched(source, check_config=fits, formats=formats)
     options = LoadOptions(
         max_batch_size=config.batch_size_on(gpu),
         precision=config.precision,
@@ -40,6 +49,7 @@ def load_runtime(
         epoch=config.epoch,
         python=config.python,
         requirements=tuple(config.requirements),
+        call_seconds=max(limits.deadline_seconds, LEAST_CALL_SECONDS),
         handler=config.handler,
         partitions=config.partitions,
         vocabulary=fetched(config.vocabulary) if config.vocabulary else None,
@@ -47,4 +57,9 @@ def load_runtime(
         warn=warn,
     )
     progress("loading")
-    return config.runtime.load(path, options)
+    load = partial(config.runtime.load, path, options)
+    if hooks:
+        # For MXNet, `python` names the framework's environment, which is not the hooks'.
+        own = options if config.runtime.runs_code else replace(options, python=None)
+        load = partial(load_with_hooks, load, hooks, own, config.batching)
+    return for_clients(load(), path, config, warn)

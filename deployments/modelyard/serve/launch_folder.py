@@ -19,9 +19,8 @@ def anchor_model(model: ModelConfig) -> ModelConfig:
     folder = _launch_folder()
     if folder is None:
         return model
-    paths = {"source": model.source} if is_local(model.source) else {}
-    if model.vocabulary and is_local(model.vocabulary):
-        paths["vocabulary"] = model.vocabulary
+    sources = {"source": model.source, "vocabulary": model.vocabulary, "hooks": model.hooks}
+    paths = {key: source for key, source in sources.items() if source and is_local(source)}
     if model.python and not _is_command(model.python, folder):
         paths["python"] = model.python
     # Path's own would raise at an unknown user, and so fail every model.

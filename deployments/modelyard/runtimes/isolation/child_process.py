@@ -11,7 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from modelyard.core.errors import InferenceFailed, InvalidRequest, LoadError, ModelUnavailable
+from modelyard.core.errors import (
+    DeadlineExceeded,
+    InferenceFailed,
+    InvalidRequest,
+    LoadError,
+    ModelUnavailable,
+)
 from modelyard.core.tensors import Tensor
 from modelyard.runtimes.isolation import wire
 
@@ -42,6 +48,8 @@ class Launch:
     descriptors: Sequence[int] = ()
     """Open files that it inherits."""
     stdout: int | None = subprocess.DEVNULL
+    call_seconds: float | None = None
+    """After so long, a call fails and the process is ended. Its start steps have no limit."""
 
 
 class ChildProcess:
@@ -59,9 +67,9 @@ class ChildProcess:
     def call(
         self, message: Mapping[str, Any], tensors: Sequence[Tensor] = ()
     ) -> tuple[dict[str, Any], list[Tensor]]:
-        """If the process dies, this call fails, and the next starts another."""
+        """If the process dies or hangs, this call fails, and the next starts another."""
         if self._process.poll() is not None:
-            self._restart()
+            self.restart()
         return self._exchange(message, tensors)
 
     def check_health(self) -> None:
@@ -74,7 +82,7 @@ class ChildProcess:
             self._closed = True
         self._stop()
 
-    def _restart(self) -> None:
+    def restart(self) -> None:
         self._stop()
         try:
             self._start()
@@ -95,6 +103,7 @@ class ChildProcess:
             except (InferenceFailed, InvalidRequest) as error:
                 self._stop()
                 raise LoadError(f"{step.failure}: {error}", step.remedy) from error
+        self._socket.settimeout(self._launch.call_seconds)
         return answer
 
     def _spawn(self) -> None:
@@ -119,7 +128,7 @@ class ChildProcess:
                 raise LoadError(
                     f"{launch.python} cannot be started: {error.strerror}", launch.remedy
                 ) from error
-            self._stream = ours.makefile("rwb")
+            self._socket, self._stream = ours, ours.makefile("rwb")  # The stream keeps it open.
 
     def _exchange(
         self, message: Mapping[str, Any], tensors: Sequence[Tensor] = ()
@@ -127,6 +136,12 @@ class ChildProcess:
         try:
             wire.send(self._stream, message, tensors)
             answer, outputs = wire.receive(self._stream)
+        except TimeoutError:
+            self._stop()
+            raise DeadlineExceeded(
+                f"{self._launch.name} gave no answer in {self._launch.call_seconds:g} s, and was "
+                "ended. If it needs longer, raise limits.deadline_seconds."
+            ) from None
         except (EOFError, OSError, ValueError) as error:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(timeout=2)  # For its own exit status, not that of our kill.
