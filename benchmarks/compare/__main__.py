@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks import texts
-from benchmarks.compare import chat, gpt2, rerank, small_models, smollm2, t5
+from benchmarks.compare import chat, gpt2, onnx_model, rerank, small_models, smollm2, t5
 from benchmarks.compare.results import Result, grouped, table
 from benchmarks.peers import run_peer
 from tests.fixtures.isolation import CACHE
@@ -18,6 +18,7 @@ PARTS = {
     "t5": t5.measure,
     "minilm": small_models.measure_minilm,
     "rerank": rerank.measure,
+    "onnx": onnx_model.measure,
     "intent": small_models.measure_intent,
 }
 

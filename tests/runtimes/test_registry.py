@@ -29,11 +29,14 @@ MAY_NAME_TYPES = (
 
 def type_names_in(code):
     """Anywhere in the code, since a table keyed by type is a comparison too."""
+    # `python` is a config key too, so it counts only on a line that speaks of a type.
+    code = re.sub(r"(?m)^(?!.*\btype\b).*$", lambda line: line[0].replace('"python"', ""), code)
     return re.findall(rf"""(?<!getLogger\()["']({"|".join(RUNTIMES)})["']""", code)
 
 
 def test_no_code_outside_runtimes_names_a_type():
     assert type_names_in('model.type.startswith("mxnet")') == ["mxnet"]
+    assert type_names_in('model.type == "python"\nkeys["python"]') == ["python"]
     files = (str(file.relative_to(SOURCE)) for file in SOURCE.rglob("*.py"))
     outside = (file for file in files if not file.startswith(MAY_NAME_TYPES))
     assert not {f: names for f in outside if (names := type_names_in((SOURCE / f).read_text()))}
@@ -42,7 +45,8 @@ def test_no_code_outside_runtimes_names_a_type():
 def test_the_registry_imports_no_framework():
     program = (
         "import sys, modelyard.runtimes.registry\n"
-        "assert not {'jax', 'tensorflow', 'ai_edge_litert', 'transformers'} & set(sys.modules)"
+        "frameworks = {'jax', 'tensorflow', 'ai_edge_litert', 'onnx', 'transformers'}\n"
+        "assert not frameworks & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
 
@@ -67,6 +71,11 @@ def folder_with(folder, *names, model_type):
         (["model.safetensors", "m.tflite", "m-0000.params"], "t5"),
         (["m.tflite", "m-0000.params", "checkpoint"], "tflite"),
         (["m-0000.params", "checkpoint"], "mxnet"),
+        (["m.tflite", "m.h5", "m.onnx"], "tflite"),
+        (["model.safetensors", "m.keras", "m.onnx"], "t5"),
+        (["m.keras", "m.onnx"], "tensorflow"),
+        (["m.onnx", "m.pt"], "onnx"),
+        (["model.py", "m.pt"], "python"),
     ],
 )
 def test_a_folder_in_several_formats_gets_the_first_type(tmp_path, names, expected):

@@ -14,6 +14,9 @@ from modelyard.offline.model import choose_model
 from modelyard.offline.settings import Settings
 from modelyard.sources import store
 from modelyard.sources.fetch import fetch
+from modelyard.sources.hub_exports import exported_from
+from modelyard.sources.model_files import ONNX
+from modelyard.sources.uri import split_hub_model
 from tests.fixtures.isolation import REPOSITORY
 from tests.fixtures.offline_jobs import write_config, write_records
 from tests.fixtures.tfhub_server import http_server
@@ -195,6 +198,62 @@ def test_inspect_refuses_an_unsupported_architecture_before_its_weights_are_down
 
 
 def test_a_repository_in_another_format_is_told_how_to_convert(hub):
-    hub.files = {"config.json": b"{}", "onnx/model.onnx": b"graph"}
-    with pytest.raises(LoadError, match=r"hf://org/name is an ONNX model.*onnx2tf"):
+    hub.files = {"config.json": b"{}", "model.pt": b"pickle"}
+    with pytest.raises(LoadError, match=r"hf://org/name is a PyTorch model.*torch.onnx.export"):
         fetch("hf://org/name")
+
+
+EXPORTS = {
+    "onnx/model.onnx": b"graph",
+    "onnx/model_int8.onnx": b"\n\x08location\x12\x07weights",
+    "onnx/weights": b"external",
+    "onnx/tokenizer.json": b"the export's",
+    "tokenizer.json": b"{}",
+    "preprocessor_config.json": b"{}",
+}
+SETTINGS = {"config.json", "tokenizer.json", "preprocessor_config.json", "1_Pooling/config.json"}
+
+
+def test_one_onnx_file_is_downloaded_with_its_settings_and_cached_apart(hub, contents):
+    hub.files |= EXPORTS
+    for hub.status in (200, 503):
+        export = contents(fetch("hf://org/name", formats=[ONNX]))
+        assert export.keys() == {"model.onnx", *SETTINGS}
+        assert export["tokenizer.json"] == b"the export's"
+        assert "model.safetensors" in contents(fetch("hf://org/name"))
+    assert not any("int8" in path for path in hub.requests)
+
+
+@pytest.mark.parametrize("revision", ["", "@v2", "@refs/pr/1"])
+def test_another_file_may_be_named_and_brings_its_external_data(hub, contents, revision):
+    hub.files |= EXPORTS
+    source = f"hf://org/name{revision}/onnx/model_int8.onnx"
+    assert split_hub_model(source) == ("org/name", revision[1:] or "main")
+    assert contents(fetch(source)).keys() == {"model_int8.onnx", "weights", *SETTINGS}
+
+
+@pytest.mark.parametrize(
+    ("source", "formats", "message"),
+    [
+        ("hf://org/name", [], "Set `type: onnx`"),
+        ("hf://org/name/a.onnx", [], "Set `type: onnx`"),
+        ("hf://org/name", [ONNX], "holds 2 models.*such as hf://org/name/a.onnx"),
+        ("hf://org/name/c.onnx", [ONNX], "has no file 'c.onnx'.*'a.onnx', 'b.onnx'"),
+    ],
+)
+def test_no_onnx_file_is_downloaded_on_a_guess(hub, source, formats, message):
+    hub.files = dict.fromkeys(["config.json", "a.onnx", "b.onnx"], b"{}")
+    with pytest.raises(LoadError, match=message):
+        fetch(source, formats=formats)
+    assert not any(path.endswith(".onnx") for path in hub.requests)
+
+
+def test_a_keras_file_is_downloaded_whole(hub, contents):
+    hub.files = {"net.keras": b"PK\x03\x04", "labels.txt": b"a"}
+    assert contents(fetch("hf://org/name")) == hub.files
+
+
+def test_an_export_takes_its_pooling_from_its_original_but_a_fine_tune_does_not():
+    assert exported_from("me/Net-ONNX", ["them/net"]) == "them/net"
+    assert exported_from("me/net-tuned", "them/net") is None
+    assert exported_from("me/net", None) is None

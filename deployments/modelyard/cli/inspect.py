@@ -63,7 +63,9 @@ def _lines(name: str, findings: Findings) -> Iterator[str]:
     yield "\nIn serve_config.yaml, under `applications`:"
     yield f"  - name: {json.dumps(name)}\n    route_prefix: null"
     yield f"    import_path: {MODEL_IMPORT_PATHS[0]}\n    args: {{{', '.join(keys)}}}"
-    if request := example_request(name, findings):
+    if "images" in findings.details:
+        yield f"\nThen try:\n  curl {_ADDRESS}/predictions/{name} -T photo.jpg"
+    elif request := example_request(name, findings):
         yield f"\nThen try:\n  {_command(request, findings.source)}"
     else:
         yield "\nThere is no request to suggest: the model ran on none of the made-up inputs."

@@ -3,6 +3,7 @@
 from contextlib import closing
 from pathlib import Path
 
+from modelyard.config.schema import ModelConfig
 from modelyard.core.contracts import (
     LoadOptions,
     Progress,
@@ -10,10 +11,12 @@ from modelyard.core.contracts import (
     ignore_progress,
     text_interfaces,
 )
+from modelyard.hosting.clients import conventions_of, for_clients
 from modelyard.inspection.detection import detect_type
 from modelyard.inspection.findings import Findings
 from modelyard.inspection.trial_inputs import find_trial
 from modelyard.runtimes.architectures import type_in_config
+from modelyard.runtimes.model_archive import suggesting_handler
 from modelyard.runtimes.registry import RUNTIMES, call_hook
 from modelyard.sources.fetch import fetch
 from modelyard.sources.uri import is_local, redact
@@ -26,7 +29,8 @@ def examine(source: str, progress: Progress = ignore_progress) -> Findings:
     latest = versions[max(versions)].source if versions else source
     path = fetch(latest, progress=progress, check_config=type_in_config)
     shown = str(_absolute(source)) if is_local(source) else redact(source)
-    findings = Findings(detect_type(path, shown), shown, list(versions))
+    with suggesting_handler(path):
+        findings = Findings(detect_type(path, shown), shown, list(versions))
     if not is_local(source) and shown != source:
         findings.warnings.append("The source's credentials and query are not shown: put them back.")
 
@@ -41,7 +45,9 @@ def examine(source: str, progress: Progress = ignore_progress) -> Findings:
     )
     with closing(entry.load(path, options)) as runtime:
         _add_details(runtime, findings)
-        _examine_tensors(runtime, findings)
+        config = ModelConfig(type=findings.type, source=str(path))
+        served = for_clients(runtime, path, config, findings.warnings.append)
+        _examine_tensors(served, findings)
     return findings
 
 
@@ -69,3 +75,6 @@ def _examine_tensors(runtime: TensorRuntime, findings: Findings) -> None:
     if not findings.tasks:
         findings.trial = find_trial(runtime)
     findings.tasks.append("predict")
+    for inputs in conventions_of(runtime).images.inputs.values():
+        recipes = (f"JPEG or PNG as {name}, by {one.recipe}" for name, one in inputs.items())
+        findings.details.setdefault("images", "; ".join(recipes))

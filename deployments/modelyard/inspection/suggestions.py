@@ -8,7 +8,9 @@ from modelyard.core.tensors import Tensor
 from modelyard.inspection.findings import Findings
 from modelyard.runtimes.registry import RUNTIMES
 
-_SUFFIXES = re.compile(r"(@.*|-symbol\.json|\.(tflite|params|zip|tgz|tar|gz|mar))+$")
+_SUFFIXES = re.compile(
+    r"(@.*|-symbol\.json|\.(tflite|onnx|keras|h5|hdf5|py|params|zip|tgz|tar|gz|mar))+$"
+)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ def type_in_config(file: Path, default: str = "bert") -> str:
     known = ", ".join(kind for entry in RUNTIMES.values() for kind in entry.model_types)
     raise LoadError(
         f"config.json has model_type {excerpt(kind)}, which is not supported",
-        f"Choose a model of one of these: {known}.",
+        f"Choose a model of one of these: {known}. Or export it to ONNX, and set `type: onnx`.",
     )
 
 

@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Any, Literal
 
 from modelyard.core.contracts import LoadOptions
+from modelyard.sources.model_files import KERAS, ONNX, FileFormat
 
 # A package whose presence means that the framework was installed with CUDA.
 _CUDA_PACKAGES = {
     "jax": ("jax-cuda12-plugin", "jax-cuda13-plugin"),
     "tensorflow": ("nvidia-cudnn-cu12",),
+    "onnxruntime": ("onnxruntime-gpu",),
 }
 NUMERIC_PACKAGES = {
     "jax": ("jax", "jaxlib", "numba", "tokenizers"),
     "tensorflow": ("tensorflow",),
+    "onnxruntime": ("onnxruntime", "onnxruntime-gpu", "tokenizers"),
     "litert": ("ai-edge-litert",),
 }
 """For each framework, the packages whose versions can change its answers."""
@@ -33,6 +36,10 @@ class RuntimeEntry:
     """The values of `model_type`, in a Hugging Face config.json, that it runs."""
     detect: str | None = None
     """Hook `(path) -> bool`: whether a file or folder is in a format of its own."""
+    file_formats: tuple[FileFormat, ...] = ()
+    """Those of one file that it reads. From a Hugging Face repository it gets such a file."""
+    runs_code: bool = False
+    """Its source is a program, which may read files of any format. A pool never detects it."""
     details: str | None = None
     """Hook `(model, warn) -> dict`, for `inspect`: a tensor runtime, or a language model's path."""
     side_files: str | None = None
@@ -43,6 +50,8 @@ class RuntimeEntry:
     """In place of `default_batch_size`, on a GPU."""
     refuses_int8: bool = False
     usually_embeds: bool = False
+    may_rerank: bool = False
+    """Whether a model of this type can be a cross-encoder."""
     example_prompt: str | None = None
     platform: str | None = None
     """In the Open Inference Protocol's metadata."""
@@ -56,7 +65,7 @@ class RuntimeEntry:
     @property
     def declares_formats(self) -> bool:
         """If not, it may read anything, so no source is refused before it loads."""
-        return bool(self.model_types or self.detect)
+        return bool(self.model_types or self.detect) and not self.runs_code
 
     def takes(self, key: str) -> bool:
         return key in self.keys or (key == "precision" and self.framework == "jax")
@@ -80,12 +89,13 @@ def call_hook(name: str, *arguments: object) -> Any:
 
 
 # Detection goes in this order, since a folder may hold several formats. T5X's names are the least
-# distinctive, so t5 is last.
+# distinctive, so t5 is late. An export, or a Python file, may lie beside any checkpoint.
 # fmt: off
 RUNTIMES = {
     "tensorflow": RuntimeEntry(
         "tensorflow.runtime", "tensor", "tensorflow", 64,
-        detect="tensorflow.files:is_saved_model", platform="tensorflow_savedmodel",
+        detect="tensorflow.files:is_tensorflow_model", file_formats=(KERAS,),
+        side_files="tensorflow.files:files_beside", platform="tensorflow_savedmodel",
     ),
     "gpt2": RuntimeEntry(
         "transformer.gpt2", "language", "jax", 16,
@@ -100,7 +110,7 @@ RUNTIMES = {
     "bert": RuntimeEntry(
         "transformer.bert", "tensor", "jax", 64,
         model_types=("bert", "distilbert", "mpnet", "roberta", "xlm-roberta"),
-        keys=("partitions",), usually_embeds=True,
+        keys=("partitions",), usually_embeds=True, may_rerank=True,
     ),
     "tflite": RuntimeEntry(
         "tflite.runtime", "tensor", "litert", 32,
@@ -123,6 +133,16 @@ RUNTIMES = {
         model_types=("t5",), detect="transformer.details:is_t5x", details="transformer.details:t5",
         keys=("partitions", "vocabulary", "cache_bytes"), gpu_batch_size=256,
         example_prompt="translate English to German: Hello",
+    ),
+    "onnx": RuntimeEntry(
+        "onnx.runtime", "tensor", "onnxruntime", 32,
+        detect="onnx.files:is_onnx", file_formats=(ONNX,), details="onnx.runtime:describe",
+        side_files="onnx.files:files_beside", may_rerank=True, platform="onnxruntime_onnx",
+    ),
+    "python": RuntimeEntry(
+        "python.runtime", "tensor", "python", 32,
+        detect="python.files:is_python_model", side_files="python.files:code_beside",
+        keys=("python", "requirements"), runs_code=True, platform="python",
     ),
 }
 # fmt: on

@@ -1,12 +1,13 @@
 """From a model's `source` to a file or folder on this machine."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from modelyard.core.contracts import Progress, ignore_progress
 from modelyard.core.errors import LoadError, summarize
 from modelyard.sources.archives import is_archive, unpack
 from modelyard.sources.buckets import fetch_objects
+from modelyard.sources.model_files import KERAS, FileFormat
 from modelyard.sources.store import cached
 from modelyard.sources.uri import EXAMPLES, check_source, redact, split_scheme
 
@@ -19,18 +20,21 @@ def fetch(
     max_unpacked_bytes: int = DEFAULT_MAX_UNPACKED_BYTES,
     progress: Progress = ignore_progress,
     check_config: Callable[[Path], object] | None = None,
+    formats: Collection[FileFormat] | None = None,
 ) -> Path:
     """The model's folder, or its file if it is one file and no archive. Raises `LoadError`.
 
     The result is shared with other processes, and must not be written to. `check_config` is given
     a Hugging Face model's config.json before its weights are downloaded, and may refuse it.
+    `formats` are those of one file that the caller reads, and would have rather than such weights.
+    With None, it gets one only from a repository that has no such weights.
     """
     try:
         check_source(source)
     except ValueError as error:
         raise LoadError(f"The source is not valid: {error}", "Correct it in the config.") from None
     try:
-        return _dispatch(source, max_unpacked_bytes, progress, check_config)
+        return _dispatch(source, max_unpacked_bytes, progress, check_config, formats)
     except OSError as error:
         raise LoadError(
             f"Could not fetch {redact(source)} ({summarize(error)})",
@@ -43,6 +47,7 @@ def _dispatch(
     max_unpacked_bytes: int,
     progress: Progress,
     check_config: Callable[[Path], object] | None,
+    formats: Collection[FileFormat] | None,
 ) -> Path:
     scheme, rest = split_scheme(source)
     # The HTTP clients are slow to import, and most processes need neither.
@@ -54,7 +59,7 @@ def _dispatch(
         case "hf":
             from modelyard.sources.huggingface import fetch_hub_model
 
-            return fetch_hub_model(source, progress, check_config)
+            return fetch_hub_model(source, progress, check_config, formats)
         case "s3" | "gs":
             return fetch_objects(source, max_unpacked_bytes, progress)
         case "example":
@@ -70,7 +75,8 @@ def _fetch_path(path: Path, max_unpacked_bytes: int, progress: Progress) -> Path
             "Check the path, which must exist on every node. "
             "A model on Hugging Face is written hf://ORG/NAME.",
         )
-    if not (path.is_file() and is_archive(path)):
+    # A `.keras` file is a zip. It stays where it is, with the labels or settings beside it.
+    if KERAS.among([path.name]) or not (path.is_file() and is_archive(path)):
         return path
     status = path.stat()
     # ctime, because a copy can keep both the size and the mtime.

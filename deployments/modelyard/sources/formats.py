@@ -1,4 +1,4 @@
-"""Recognises, by their files' names, model formats that no runtime reads."""
+"""Recognises, by their files' names, model formats that no runtime reads, or not the one named."""
 
 import lzma
 import os
@@ -7,10 +7,12 @@ import zipfile
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from modelyard.core.errors import LoadError
+from modelyard.sources.model_files import FILE_FORMATS, KERAS, KERAS_PARTS, FileFormat
 
 # A gzipped tar has no index, so listing it means unpacking it.
 _LARGEST_TAR_LISTED = 256 << 20
@@ -20,7 +22,7 @@ _SERVED = (
     *("model*.safetensors", "checkpoint_*/checkpoint"),
 )
 _FIRST_BYTES = {b"\x89HDF\r\n": ".h5", b"GGUF": ".gguf"}
-_FROM_ORIGINAL = "Export the model that it was made from as a SavedModel or a .tflite file."
+_FROM_ORIGINAL = "Export the model that it was made from as ONNX, a SavedModel or a .tflite file."
 
 
 class _Format(NamedTuple):
@@ -47,19 +49,19 @@ _UNSERVED = (
         "Load it with transformers, then call `save_pretrained(DIR)`, which writes them.",
     ),
     _Format(
-        "a Keras model",
-        ("*.keras", "*.h5", "*.hdf5"),
-        "Load it with Keras, then call `model.export(DIR)`, which writes a SavedModel.",
+        "a Keras model's weights without its architecture",
+        ("*.weights.h5",),
+        "Build the model, call `load_weights`, then `model.save('model.keras')`.",
     ),
     _Format(
-        "an ONNX model",
-        ("*.onnx", "*.ort"),
-        "Convert it to a SavedModel or a .tflite file, as onnx2tf does.",
+        "a model in ONNX Runtime's own format",
+        ("*.ort",),
+        "Use the .onnx file that it was converted from.",
     ),
     _Format(
         "a PyTorch model",
         ("*.pt", "*.pth", "*.pt2", "*.ckpt", "data.pkl"),
-        "Convert it to a .tflite file, as ai-edge-torch does.",
+        "Use `torch.onnx.export` and `type: onnx`, or load it in a `type: python` model.",
     ),
     _Format(
         "a GGUF model",
@@ -85,7 +87,7 @@ _UNSERVED = (
     _Format(
         "a Python pickle, such as scikit-learn's",
         ("*.pkl", "*.pickle", "*.joblib"),
-        "Rebuild the model in TensorFlow, or give it a Ray Serve application of its own.",
+        "Convert it with skl2onnx for `type: onnx`, or load it in a `type: python` model.",
     ),
 )
 
@@ -94,30 +96,50 @@ def has_transformers_weights(folder: Path) -> bool:
     return any(folder.glob("*.safetensors")) or any(folder.glob("pytorch_model*.bin"))
 
 
-def refuse_unserved_names(shown: str, names: Collection[str]) -> None:
-    """Raise `LoadError` if these files hold a known format, and nothing that may be served."""
-    paths = [PurePosixPath(name.lower()) for name in names]
-    paths = [path for path in paths if not path.name.startswith(".")]
+def refuse_unserved_names(
+    shown: str, names: Collection[str], formats: Collection[FileFormat] = FILE_FORMATS
+) -> None:
+    """Raise `LoadError` if these files hold a known format, and nothing that may be served.
 
-    def holds(*patterns: str) -> bool:
-        return any(path.match(pattern) for pattern in patterns for path in paths)
-
-    # T5X and TensorFlow both write a file named `checkpoint`.
-    is_t5x = holds("checkpoint") and not holds("*.index")
-    has_weights = holds("pytorch_model*.bin") or (holds("*.safetensors") and not holds("adapter_*"))
-    is_transformers = holds("config.json") and has_weights
-    if is_t5x or is_transformers or holds(*_SERVED):
+    Of the formats of one file, only `formats` may be.
+    """
+    held = [one for one in FILE_FORMATS if one.among(names)]
+    if all(_holds(names, part) for part in KERAS_PARTS):
+        held.append(KERAS)
+    if _holds_checkpoint(names) or any(one in formats for one in held):
         return
+    if held:
+        raise LoadError(f"{shown} is {held[0].name}, which this type does not run", held[0].remedy)
     for known in _UNSERVED:
-        if holds(*known.patterns):
+        if _holds(names, *known.patterns):
             raise LoadError(f"{shown} is {known.name}. That format is not served", known.remedy)
 
 
-def refuse_unserved(path: Path, shown: str | None = None) -> None:
+def refuse_unserved(
+    path: Path, shown: str | None = None, formats: Collection[FileFormat] = FILE_FORMATS
+) -> None:
     """The same for a local file, folder or archive. Nothing is unpacked."""
     with suppress(OSError):  # Loading it gives the better message.
         names = list(_in_folder(path)) if path.is_dir() else _in_file(path)
-        refuse_unserved_names(shown or str(path), names)
+        refuse_unserved_names(shown or str(path), names, formats)
+
+
+def holds_checkpoint(folder: Path) -> bool:
+    """Whether it has a model that is served, other than an ONNX or Keras file."""
+    return _holds_checkpoint(list(_in_folder(folder)))
+
+
+def _holds_checkpoint(names: Collection[str]) -> bool:
+    holds = partial(_holds, names)
+    # T5X and TensorFlow both write a file named `checkpoint`.
+    is_t5x = holds("checkpoint") and not holds("*.index")
+    has_weights = holds("pytorch_model*.bin") or (holds("*.safetensors") and not holds("adapter_*"))
+    return is_t5x or (holds("config.json") and has_weights) or holds(*_SERVED)
+
+
+def _holds(names: Collection[str], *patterns: str) -> bool:
+    paths = (PurePosixPath(name.lower()) for name in names)
+    return any(any(map(path.match, patterns)) for path in paths if not path.name.startswith("."))
 
 
 def _in_folder(folder: Path) -> Iterator[str]:
@@ -136,7 +158,7 @@ def _in_file(file: Path) -> list[str]:
     if head[4:] == b"TFL3":
         return []
     if suffix := next((s for start, s in _FIRST_BYTES.items() if head.startswith(start)), None):
-        return [file.name, f"model{suffix}"]
+        return [file.name if file.suffix == suffix else f"model{suffix}"]
     with suppress(zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError):
         if head.startswith(b"PK\x03\x04"):
             with zipfile.ZipFile(file) as zipped:

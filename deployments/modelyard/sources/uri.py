@@ -11,6 +11,9 @@ EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _HUB_MODEL = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(\S+?))?/?")
+_HUB_FILE = re.compile(
+    r"(\w[\w.-]*/\w[\w.-]*(?:@(?:refs/\w+/)?[^/\s]+)?)/(.+\.(?i:onnx|keras|h5|hdf5))"
+)
 
 
 def split_scheme(source: str) -> tuple[str, str]:
@@ -53,10 +56,21 @@ def example_names() -> list[str]:
 
 def split_hub_model(source: str) -> tuple[str, str]:
     """The repository and the revision of an `hf://` source."""
-    match = _HUB_MODEL.fullmatch(split_scheme(source)[1])
+    rest = split_scheme(source)[1]
+    with_file = _HUB_FILE.fullmatch(rest)
+    match = _HUB_MODEL.fullmatch(with_file[1] if with_file else rest)
     if not match:
-        raise ValueError(f"expected hf://ORG/NAME[@REVISION], got {excerpt(redact(source))}")
+        raise ValueError(
+            f"expected hf://ORG/NAME[@REVISION], got {excerpt(redact(source))}; "
+            "only the path of an ONNX or Keras file may follow"
+        )
     return match[1], match[2] or "main"
+
+
+def hub_file(source: str) -> str | None:
+    """The file that `hf://ORG/NAME[@REVISION]/FILE` names."""
+    match = _HUB_FILE.fullmatch(split_scheme(source)[1])
+    return match[2] if match else None
 
 
 def redact(source: str) -> str:

@@ -1,7 +1,7 @@
 """A checkpoint's task head: its layers, its labels, and how its logits become scores."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -61,14 +61,23 @@ def read_head(
         if name not in checkpoint or checkpoint[name].shape != shape:
             warn(f"The checkpoint is a {found[0]}, but its {name} is missing or has another shape.")
             return None
+    if (head := describe_head(saved, count, per_token, modules, warn)) is None:
+        return None
+    read = {name: checkpoint.require(name, s).astype(np.float32) for name, s in shapes.items()}
+    layers = (Linear(read[f"{n}.weight"], read[f"{n}.bias"], a) for n, a in activations.items())
+    return replace(head, layers=tuple(layers))
+
+
+def describe_head(
+    saved: dict[str, Any], count: int, per_token: bool, modules: Modules, warn: Warn
+) -> TaskHead | None:
+    """What config.json says of a head with `count` outputs. It has no layers."""
     named = saved.get("id2label") or {str(n): f"LABEL_{n}" for n in range(count)}
     if set(named) != set(map(str, range(count))):
         warn(f"The head has {count} outputs, and id2label in config.json does not name just those.")
         return None
-
-    read = {name: checkpoint.require(name, s).astype(np.float32) for name, s in shapes.items()}
     return TaskHead(
-        tuple(Linear(read[f"{n}.weight"], read[f"{n}.bias"], a) for n, a in activations.items()),
+        (),
         tuple(str(named[str(number)]) for number in range(count)),
         per_token,
         "softmax" if per_token else _activation(saved.get("problem_type"), count),

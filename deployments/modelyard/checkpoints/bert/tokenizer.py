@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 from tokenizers import Encoding, normalizers
 
-from modelyard.checkpoints.bert.config import EncoderConfig
 from modelyard.checkpoints.bert.settings import read_json
 from modelyard.checkpoints.bert.tokenizer_files import read_tokenizer
 from modelyard.checkpoints.unused import Warn, listed, log_warning
@@ -29,11 +28,19 @@ _UNUSED_SETTINGS = (
 )
 
 
+class TokenLimits(Protocol):
+    @property
+    def max_tokens(self) -> int: ...
+
+    @property
+    def vocabulary(self) -> int: ...
+
+
 class TextTokenizer:
     """Never changed after it is made, so any thread may use it."""
 
     def __init__(
-        self, folder: Path, config: EncoderConfig, prompt: str, warn: Warn = log_warning
+        self, folder: Path, config: TokenLimits, prompt: str, warn: Warn = log_warning
     ) -> None:
         # Older folders name this file after the architecture: sentence_roberta_config.json.
         settings_file = min(folder.glob("sentence_*_config.json"), default=None)

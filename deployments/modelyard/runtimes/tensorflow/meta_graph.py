@@ -41,8 +41,7 @@ def _graph_file(folder: Path) -> Path:
             return folder / name
     raise LoadError(
         f"{folder} is not a folder that holds saved_model.pb or saved_model.pbtxt",
-        "Point `source` at a SavedModel or a TF Hub module. "
-        "Export a Keras model with `model.export(folder)`.",
+        "Point `source` at a SavedModel, a TF Hub module, or a .keras or .h5 file.",
     )
 
 

@@ -1,4 +1,4 @@
-"""`type: tensorflow`: any SavedModel or TF Hub module, with every signature."""
+"""`type: tensorflow`: any SavedModel, TF Hub module or Keras file, with every signature."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,6 +14,7 @@ from modelyard.core.tensors import Tensors
 from modelyard.runtimes.tensorflow import devices
 from modelyard.runtimes.tensorflow.effects import GraphOps, changes_model, is_random
 from modelyard.runtimes.tensorflow.errors import cause_of, load_step
+from modelyard.runtimes.tensorflow.files import find_keras_model
 from modelyard.runtimes.tensorflow.functions import GraphFunction, describe
 from modelyard.runtimes.tensorflow.meta_graph import read_meta_graph
 from modelyard.runtimes.tensorflow.padding import read_hints
@@ -29,6 +30,16 @@ _PYTHON_OPS = frozenset(("PyFunc", "PyFuncStateless", "EagerPyFunc"))
 
 def load(path: Path, options: LoadOptions) -> TensorRuntime:
     devices.configure_eager_devices(options)
+    if (keras_model := find_keras_model(path)) is None:
+        return _load_saved_model(path, path, options)
+    # It imports h5py, which a SavedModel has no use for.
+    from modelyard.runtimes.tensorflow.keras_export import as_saved_model
+
+    with as_saved_model(keras_model, options.progress) as folder:
+        return _load_saved_model(folder, path if path.is_dir() else path.parent, options)
+
+
+def _load_saved_model(path: Path, labels_folder: Path, options: LoadOptions) -> TensorRuntime:
     options.progress("reading the graph")
     meta_graph = read_meta_graph(path, options.gpu)
     session = tf.compat.v1.Session(graph=tf.Graph(), config=devices.session_config(options))
@@ -44,7 +55,7 @@ def load(path: Path, options: LoadOptions) -> TensorRuntime:
         with load_step(f"{path} could not be prepared"):
             functions = _compile(session, definitions, graph_ops, path, options)
             runtime = TensorFlowRuntime(session, functions, graph_ops)
-            return with_text_task(runtime, path, session.graph, options)
+            return with_text_task(runtime, labels_folder, session.graph, options)
     except BaseException:
         session.close()
         raise

@@ -75,7 +75,7 @@ def _unlabelled(
     cause = f"Its output {encoder.output} holds a classifier's scores, not sentence vectors."
     warn(
         f"The model's embeddings are those of {encoder.output}, which holds a classifier's scores. "
-        "Put its labels in labels.txt beside saved_model.pb, and use /v1/classify."
+        "Put its labels in labels.txt beside the model's file, and use /v1/classify."
     )
     return TextRuntime(model, replace(encoder.interface, why_no_similarity=cause))
 

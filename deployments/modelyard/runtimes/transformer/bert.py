@@ -4,8 +4,6 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-import numpy as np
-
 from modelyard.backends.sample_texts import HELD_OUT
 from modelyard.backends.xla.device import place
 from modelyard.checkpoints.bert.config import EncoderConfig
@@ -15,7 +13,7 @@ from modelyard.checkpoints.bert.tokenizer import TextTokenizer
 from modelyard.checkpoints.bert.unused_parts import review_unused
 from modelyard.checkpoints.bert.weights import open_checkpoint, read_model
 from modelyard.core.contracts import LoadOptions, TensorRuntime, TextInterface
-from modelyard.core.errors import InferenceFailed, InvalidRequest, LoadError, excerpt, summarize
+from modelyard.core.errors import InferenceFailed, LoadError, summarize
 from modelyard.core.signatures import DEFAULT_SIGNATURE, Signature, TensorSpec
 from modelyard.core.tensors import STRING, Tensor, Tensors
 from modelyard.runtimes.transformer.head_tasks import (
@@ -25,6 +23,7 @@ from modelyard.runtimes.transformer.head_tasks import (
     token_specs,
 )
 from modelyard.runtimes.transformer.sentence_encoder import SentenceEncoder, choose_backend
+from modelyard.runtimes.transformer.token_rows import check_tokens, encode_strings
 
 TOKENS_SIGNATURE = "tokens"
 _CLASSIFIES = (
@@ -91,15 +90,11 @@ class BertRuntime:
         if self._encoder is None:
             raise InferenceFailed("the model is closed")
         if signature == DEFAULT_SIGNATURE:
-            inputs, _ = self._tokenizer.encode(_decode(inputs["text"]), False, whole_request=False)
-        ids, lengths = inputs["input_ids"], inputs["lengths"]
-        self._check_tokens(ids, lengths)
-        first = inputs.get("first_lengths", lengths)
-        if first.shape != lengths.shape or ((first < 0) | (first > lengths)).any():
-            raise InvalidRequest("first_lengths: expected one for each row, from 0 to its length")
+            inputs = encode_strings(self._tokenizer.encode, inputs["text"])
+        check_tokens(inputs, self._tokenizer.max_tokens, self._vocabulary)
         try:
             if self._head is None or signature in (DEFAULT_SIGNATURE, TOKENS_SIGNATURE):
-                return {"embeddings": self._encoder.embed(ids, lengths)}
+                return {"embeddings": self._encoder.embed(inputs["input_ids"], inputs["lengths"])}
             logits = self._encoder.logits(self._head, inputs)
         except RuntimeError as error:  # XLA's, such as a device out of memory.
             raise InferenceFailed(summarize(error)) from error
@@ -107,19 +102,6 @@ class BertRuntime:
 
     def close(self) -> None:
         self._encoder = None
-
-    def _check_tokens(self, ids: Tensor, lengths: Tensor) -> None:
-        """JAX clamps an index that is out of range, and would answer with a wrong vector."""
-        width = self._tokenizer.max_tokens
-        if ids.ndim != 2 or ids.shape[1] != width:
-            raise InvalidRequest(f"input_ids: expected shape [?, {width}], got {list(ids.shape)}")
-        if lengths.shape != ids.shape[:1]:
-            raise InvalidRequest(f"lengths: expected shape [{len(ids)}], got {list(lengths.shape)}")
-        if (wrong := lengths[(lengths < 1) | (lengths > width)]).size:
-            raise InvalidRequest(f"lengths: expected 1 to {width}, got {wrong[0]}")
-        is_used = np.arange(width) < lengths[:, None]
-        if (wrong := ids[is_used & ((ids < 0) | (ids >= self._vocabulary))]).size:
-            raise InvalidRequest(f"input_ids: expected 0 to {self._vocabulary - 1}, got {wrong[0]}")
 
 
 def load(path: Path, options: LoadOptions) -> TensorRuntime:
@@ -152,15 +134,3 @@ def _load(path: Path, options: LoadOptions) -> BertRuntime:
 def _embed_probes(encoder: Embedder, tokenizer: TextTokenizer) -> Tensor:
     inputs, _ = tokenizer.encode(HELD_OUT, True)
     return encoder.embed(inputs["input_ids"], inputs["lengths"])
-
-
-def _decode(tensor: Tensor) -> list[str]:
-    if tensor.ndim != 1:
-        raise InvalidRequest(f"text: expected shape [?], got {list(tensor.shape)}")
-    texts = []
-    for item in tensor:
-        try:
-            texts.append(item.decode())
-        except UnicodeDecodeError:
-            raise InvalidRequest(f"text: expected UTF-8, got {excerpt(item)}") from None
-    return texts

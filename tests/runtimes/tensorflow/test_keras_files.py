@@ -1,0 +1,215 @@
+"""`.keras` and `.h5` files. The real Keras 3 and Keras 2 write them and give the answers."""
+
+import json
+import shutil
+import zipfile
+
+import h5py
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+
+from modelyard.core.errors import LoadError
+from modelyard.core.tensors import string_tensor
+from modelyard.inspection.examination import examine
+from modelyard.sources.archives import unpack_download
+
+ROWS = np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32)
+WRITERS = [(keras, "m.keras"), (keras, "m.h5"), (tf_keras, "m.keras"), (tf_keras, "m.h5")]
+every_writer = pytest.mark.parametrize(
+    ("library", "name"), WRITERS, ids=["3.keras", "3.h5", "2.keras", "2.h5"]
+)
+
+
+def saved(library, path, *layers):
+    model = library.Sequential([library.Input([3], name="x"), *layers])
+    model.save(str(path))
+    return model
+
+
+def answers(runtime, **inputs):
+    return list(runtime.predict("serving_default", inputs).values())
+
+
+def change_config(path, change):
+    if path.suffix == ".h5":
+        with h5py.File(path, "r+") as file:
+            config = json.loads(file.attrs["model_config"])
+            change(config["config"]["layers"])
+            file.attrs["model_config"] = json.dumps(config)
+        return
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    config = json.loads(parts["config.json"])
+    change(config["config"]["layers"])
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in (parts | {"config.json": json.dumps(config)}).items():
+            archive.writestr(name, content)
+
+
+@every_writer
+def test_a_file_answers_as_the_keras_that_saved_it(load, tmp_path, library, name):
+    """The two releases disagree on hard_sigmoid. A custom loss is no part of inference."""
+    layers = library.layers
+    dense = layers.Dense(4, "hard_sigmoid", kernel_regularizer="l2")
+    model = library.Sequential(
+        [library.Input([3], name="x"), dense, layers.BatchNormalization(), layers.Dropout(0.5)]
+    )
+    model.set_weights([np.random.default_rng(1).random(w.shape) for w in model.get_weights()])
+
+    def own_loss(wanted, given):
+        return given
+
+    model.compile("adam", own_loss)
+    model.save(str(tmp_path / name))
+    runtime = load(tmp_path / name)
+    assert not runtime.signatures["serving_default"].stateful
+    np.testing.assert_allclose(*answers(runtime, x=ROWS), model(ROWS), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("library", "ops", "name", "outputs"),
+    [(keras, keras.ops, "m.keras", ["output_0", "output_1"]), (tf_keras, tf, "m.h5", ["p", "q"])],
+    ids=["3", "2"],
+)
+def test_a_functional_model_keeps_its_names_and_its_arithmetic(
+    load, tmp_path, library, ops, name, outputs
+):
+    b, a = library.Input([3], name="b"), library.Input([3], name="a")
+    steps = ops.reshape(b[:, :2] * 2 - a[:, 1:], (-1, 2, 1))
+    ends = [library.layers.SimpleRNN(2, name="p")(steps), library.layers.Dense(1, name="q")(a)]
+    model = library.Model([b, a], ends)
+    model.save(str(tmp_path / name))
+    given = load(tmp_path).predict("serving_default", {"a": ROWS, "b": ROWS + 1})
+    for output, expected in zip(outputs, model([ROWS + 1, ROWS]), strict=True):
+        np.testing.assert_allclose(given[output], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("library", "name"), [WRITERS[0], WRITERS[3]], ids=["3", "2"])
+def test_augmentation_is_off_and_a_stateful_rnn_keeps_its_state(load, tmp_path, library, name):
+    layers, image = library.layers, ROWS[None, :, :, None]
+    library.Sequential([library.Input([5, 3, 1], name="x"), layers.RandomFlip()]).save(
+        str(tmp_path / name)
+    )
+    runtime = load(tmp_path / name)
+    assert not runtime.signatures["serving_default"].stateful
+    np.testing.assert_array_equal(*answers(runtime, x=image), image)
+
+    steps = library.Input([5, 3], batch_size=1, name="x")
+    model = library.Sequential([steps, layers.SimpleRNN(2, stateful=True)])
+    model.save(str(tmp_path / name))
+    runtime = load(tmp_path / name)
+    assert runtime.signatures["serving_default"].stateful
+    for _ in range(2):
+        np.testing.assert_allclose(*answers(runtime, x=ROWS[None]), model(ROWS[None]), atol=1e-6)
+
+
+def test_a_text_classifier_keeps_its_vocabulary_and_finds_its_labels(load, tmp_path):
+    words = keras.layers.TextVectorization(output_mode="count")
+    words.adapt(["card fee", "fee"])
+    text = keras.Input([1], dtype="string", name="text")
+    model = keras.Sequential([text, words, keras.layers.Dense(2, "softmax")])
+    model.save(tmp_path / "m.keras")
+    (tmp_path / "labels.txt").write_text("cards\nfees\n")
+    runtime = load(tmp_path / "m.keras")
+    assert (runtime.text.task, runtime.text.labels) == ("classify", ("cards", "fees"))
+    texts = string_tensor(["card card", "fee", "other"])[:, None]
+    np.testing.assert_allclose(*answers(runtime, text=texts), model(tf.constant(texts)), 1e-5)
+
+
+def test_a_download_that_was_unpacked_loads_and_a_version_is_inspected(load, tmp_path):
+    (tmp_path / "m/2").mkdir(parents=True)
+    model = saved(keras, tmp_path / "m/2/net.keras", keras.layers.Lambda(keras.ops.square))
+    folder = unpack_download(shutil.copy(tmp_path / "m/2/net.keras", tmp_path / "d"), 10**6, print)
+    np.testing.assert_allclose(*answers(load(folder), x=ROWS), model(ROWS))
+    findings = examine(str(tmp_path / "m"))
+    assert (findings.type, findings.versions, [*findings.trial.inputs]) == (
+        "tensorflow",
+        [2],
+        ["x"],
+    )
+
+
+@every_writer
+def test_a_custom_layer_is_named_with_the_remedy(load, tmp_path, library, name):
+    class Doubling(library.layers.Layer):
+        def call(self, x):
+            return 2 * x
+
+    saved(library, tmp_path / name, Doubling(name="twice"))
+    with pytest.raises(LoadError, match=r"custom .*'Doubling' \(named 'twice'\).*model.export"):
+        load(tmp_path / name)
+
+
+@every_writer
+def test_a_lambdas_code_does_not_run(load, tmp_path, library, name):
+    mark = str(tmp_path / "ran")
+    layer = library.layers.Lambda(lambda x, at: open(at, "w").close() or x, arguments={"at": mark})  # noqa: PTH123
+    saved(library, tmp_path / name, layer)
+    (tmp_path / "ran").unlink()
+    with pytest.raises(LoadError, match=r"Lambda layer.*runs Python code"):
+        load(tmp_path / name)
+    assert not (tmp_path / "ran").exists()
+
+
+def function(module, name):
+    return {"class_name": "function", "module": module, "config": name}
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "message"),
+    [
+        ("TFOpLambda", {"function": "io.write_file"}, "TensorFlow's 'io.write_file'"),
+        ("TensorFlowOpLayer", {"node_def": {"op": "ReadFile"}}, "TensorFlow's 'ReadFile'"),
+        ("InstanceMethod", {"attr_name": "__class__"}, "'InstanceMethod'"),
+        ("Lambda", {"function": "getcwd", "function_type": "function", "module": "os"}, "Lambda"),
+        ("Lambda", {"function": function("keras.utils", "get_file")}, "function 'get_file'"),
+        ("Activation", {"activation": function("builtins", "eval")}, "function 'eval'"),
+        ("TimeDistributed", {"layer": {"class_name": "TFSMLayer", "config": {}}}, "TFSMLayer"),
+        ("StringLookup", {"vocabulary": "words.txt"}, "vocabulary from a path"),
+        ("Activation", {"activation": "own_activation"}, "own_activation.*model.export"),
+    ],
+)
+@pytest.mark.parametrize(("library", "name"), [WRITERS[0], WRITERS[3]], ids=["3", "2"])
+def test_a_config_may_name_only_parts_of_a_network(
+    load, tmp_path, library, name, kind, settings, message
+):
+    saved(library, tmp_path / name, library.layers.Activation("relu"))
+    change_config(tmp_path / name, lambda found: found[-1].update(class_name=kind, config=settings))
+    with pytest.raises(LoadError, match=message):
+        load(tmp_path / name)
+
+
+@pytest.mark.parametrize("way", ["link", "storage", "virtual"])
+def test_weights_are_not_taken_from_another_file(load, tmp_path, way):
+    saved(tf_keras, tmp_path / "m.h5", tf_keras.layers.Dense(1, name="d"))
+    other, name = str(tmp_path / "other"), "model_weights/d/d/bias:0"
+    with h5py.File(other, "w") as file:
+        file["secret"] = np.ones(1, np.float32)
+    with h5py.File(tmp_path / "m.h5", "r+") as file:
+        del file[name]
+        if way == "link":
+            file[name] = h5py.ExternalLink(other, "secret")
+        elif way == "storage":
+            file.create_dataset(name, (1,), np.float32, external=[(other, 0, 4)])
+        else:
+            layout = h5py.VirtualLayout((1,), np.float32)
+            layout[:] = h5py.VirtualSource(other, "secret", (1,))
+            file.create_virtual_dataset(name, layout)
+    with pytest.raises(LoadError, match="bias:0' is a link to data elsewhere"):
+        load(tmp_path / "m.h5")
+
+
+def test_a_file_that_is_no_whole_model_is_explained(load, tmp_path):
+    for library, name in (WRITERS[0], WRITERS[3]):
+        model = saved(library, tmp_path / name, library.layers.Dense(1))
+        (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:900])
+        with pytest.raises(LoadError, match="is truncated or is not a Keras model"):
+            load(tmp_path / name)
+    with pytest.raises(LoadError, match=r"holds 2 models.*Name one"):
+        load(tmp_path)
+    model.save_weights(str(tmp_path / "w.h5"))
+    with pytest.raises(LoadError, match=r"only weights.*load_weights"):
+        load(tmp_path / "w.h5")
