@@ -17,7 +17,7 @@ from tests.fixtures.isolation import REPOSITORY, isolate_process
 
 SOURCE = REPOSITORY / "deployments" / "modelyard"
 # Imported only by the child process, which has an environment of its own.
-INSTALLED_ELSEWHERE = {"mxnet"}
+INSTALLED_ELSEWHERE = {"mxnet", "mms", "sagemaker_inference", "sagemaker_mxnet_serving_container"}
 
 
 def files_in(folder):

@@ -70,7 +70,10 @@ class Replica:
             pieces = [_complete(model.language, request) for request in call.requests]
             return Completions([replace(p, index=i) for i, p in enumerate(pieces)], model.version)
         plan = model.tensor.plan(call)
-        return plan.finish(*plan.runner.run([plan.work]))
+        (outcome,) = plan.runner.run([plan.work])
+        if isinstance(outcome, ModelyardError):
+            raise outcome
+        return plan.finish(outcome)
 
 
 def _complete(runtime, request):

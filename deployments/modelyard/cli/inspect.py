@@ -38,6 +38,8 @@ def signature_lines(signature: Signature) -> Iterator[str]:
     traits: list[str] = [signature.method] if signature.method != "predict" else []
     if signature.stateful:
         traits.append("stateful")
+    if signature.any_inputs:
+        traits.append("takes any inputs")
     if signature.fixed_batch:
         traits.append(f"runs batches of {signature.fixed_batch}")
     yield printable(f"Signature {signature.name}" + (f" ({', '.join(traits)})" if traits else ""))
@@ -67,6 +69,8 @@ def _lines(name: str, findings: Findings) -> Iterator[str]:
         yield f"\nThen try:\n  curl {_ADDRESS}/predictions/{name} -T photo.jpg"
     elif request := example_request(name, findings):
         yield f"\nThen try:\n  {_command(request, findings.source)}"
+    elif any(signature.any_inputs for signature in findings.signatures):
+        yield "\nThere is no request to suggest: the code declares no inputs in MODELYARD."
     else:
         yield "\nThere is no request to suggest: the model ran on none of the made-up inputs."
 

@@ -15,6 +15,8 @@ from modelyard.runtimes.images.recipe import (
     Resample,
 )
 
+_LIMITS = {"max_pixels", "max_request_pixels"}
+
 
 def _listed(copies: int) -> BeforeValidator:
     return BeforeValidator(lambda value: [value] * copies if type(value) in (int, float) else value)
@@ -62,14 +64,19 @@ class ImageConfig(Strict):
     @property
     def recipe_fields(self) -> dict[str, Any]:
         """Those that are set, as a `Recipe` takes them."""
-        others = {"input", "from_files", "max_pixels", "max_request_pixels"}
+        others = {"input", "from_files", *_LIMITS}
         given = self.model_dump(exclude=others, exclude_none=True)
         fields = {key: tuple(v) if isinstance(v, list) else v for key, v in given.items()}
         resizes = self.size or self.shortest_edge
         return {"size": None, "shortest_edge": None} | fields if resizes else fields
 
     @property
+    def steps(self) -> dict[str, Any]:
+        """What decides the pixels. A job may go on after a limit is raised."""
+        return self.model_dump(exclude=_LIMITS, exclude_none=True)
+
+    @property
     def only_limits(self) -> bool:
-        """Raising a limit says nothing of how images should be prepared."""
+        """Raising a limit does not say that the key replaces an archive's handler."""
         changed = self.model_dump(exclude_defaults=True).keys()
-        return bool(changed) and changed <= {"max_pixels", "max_request_pixels"}
+        return bool(changed) and changed <= _LIMITS

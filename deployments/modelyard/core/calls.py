@@ -18,6 +18,8 @@ _REQUEST_BYTES = 1000
 
 SOLE_INPUT = ""
 """The name of a tensor that is meant for a signature's only input, whatever that is called."""
+BODY = "body"
+"""What multi-model-server calls a request's body, if it is not a form."""
 
 
 @dataclass(frozen=True)
@@ -171,6 +173,14 @@ class PredictCall(Call):
     @property
     def size(self) -> int:
         return sum(tensor.size for tensor in self.inputs.values())
+
+
+@dataclass(frozen=True)
+class InvokeCall(PredictCall):
+    """From a client that knows no signature. Its inputs are a form's fields, or one `BODY`."""
+
+    shapeless: frozenset[str] = frozenset()
+    """Those whose format has no shape: a table's lines, or a whole body as one string."""
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ def prove_language(runtime: LanguageRuntime[Any, Any]) -> str | None:
 
 def prove_tensors(runtime: TensorRuntime) -> str | None:
     """Likewise. A stateful signature is never run: that would change its later answers."""
+    if getattr(runtime, "is_proven", False):
+        return None
     if (unhooked := getattr(runtime, "unhooked", None)) is not None:
         # Made-up inputs say nothing of hooks, but still show whether the model itself is broken.
         return prove_tensors(unhooked) or _unproven("its hooks have not run yet")

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,9 +12,11 @@ from modelyard.batching.inputs import conform, find_signature, refusal
 from modelyard.batching.runner import BatchRunner, Work
 from modelyard.config.schema import ModelConfig
 from modelyard.core.calls import (
+    SOLE_INPUT,
     Call,
     ClassifyCall,
     EmbedCall,
+    InvokeCall,
     PredictCall,
     Prediction,
     RerankCall,
@@ -24,9 +26,13 @@ from modelyard.core.calls import (
 )
 from modelyard.core.contracts import Encode, TensorRuntime, TextInterface, TextTask, text_interfaces
 from modelyard.core.errors import InferenceFailed, InvalidRequest, excerpt
-from modelyard.core.tensors import Tensors, pack_all, unpack_all
+from modelyard.core.images import is_image
+from modelyard.core.signatures import Signature
+from modelyard.core.tensors import STRING, Tensors, pack_all, unpack_all
 from modelyard.hosting.answer_size import check_answer_size, expected_bytes
-from modelyard.hosting.text_answers import check_dimensions, text_answer
+from modelyard.hosting.clients import conventions_of
+from modelyard.hosting.invocations import as_prediction
+from modelyard.hosting.text_answers import check_dimensions, text_answer, text_rows
 from modelyard.hosting.turns import Speed
 
 _TASKS: dict[type, TextTask] = {ClassifyCall: "classify", RerankCall: "rerank", TagCall: "tag"}
@@ -52,7 +58,13 @@ class Plan:
         """Those of its `parts`."""
         if not (name := self.text_output):
             return outputs[0]
-        return {name: np.concatenate([np.atleast_2d(part[name]) for part in outputs])}
+        return {name: np.concatenate([text_rows(part, name) for part in outputs])}
+
+
+def _check_outputs(call: PredictCall, known: Collection[str], signature: Signature) -> None:
+    if unknown := [name for name in call.outputs if name not in known]:
+        gave = f". The code gave: {', '.join(known)}" if signature.any_outputs else ""
+        raise refusal(f"There is no output {excerpt(unknown[0])}{gave}", signature)
 
 
 class TensorModel:
@@ -61,6 +73,7 @@ class TensorModel:
         self._version = version
         self._runtime = runtime
         self._texts = text_interfaces(runtime.text)
+        self._conventions = conventions_of(runtime)
         self.runner = BatchRunner(runtime, config.batch_size, config.batching)
         self.speeds: dict[str, Speed] = defaultdict(Speed)
         """By signature."""
@@ -73,6 +86,18 @@ class TensorModel:
     def uses(self) -> str:
         tasks = " and ".join(self._texts)
         return f"It can {tasks} text, and predict." if tasks else "It can only predict."
+
+    def may_decode(self, call: Call) -> bool:
+        """Whether planning the call may decode images, which is slow however small they are."""
+        if not (self._conventions.images.inputs and isinstance(call, PredictCall)):
+            return False
+        return any(tensor.dtype == STRING for tensor in call.inputs.values())
+
+    def decoding_bytes(self, call: Call) -> int:
+        """The memory that its images will need, by their headers. Any thread may ask."""
+        assert isinstance(call, PredictCall)
+        call, signature = self._resolved(call)
+        return self._conventions.images.measure(signature, unpack_all(call.inputs))
 
     def plan(self, call: Call, max_answer_bytes: float = math.inf) -> Plan:
         """Check a call without running it. Any thread may do so."""
@@ -88,13 +113,31 @@ class TensorModel:
             )
         return plan
 
+    def _resolved(self, call: PredictCall) -> tuple[PredictCall, Signature]:
+        if isinstance(call, InvokeCall):
+            call = as_prediction(call, self._runtime.signatures, self._conventions)
+        return call, find_signature(self._runtime.signatures, call.signature)
+
+    def _with_pixels(self, inputs: Tensors, signature: Signature) -> Tensors:
+        if not any(tensor.dtype == object for tensor in inputs.values()):
+            return inputs
+        inputs = self._conventions.images.decode(signature, inputs)
+        for spec in signature.inputs:
+            tensor = inputs.get(spec.name, inputs.get(SOLE_INPUT))
+            takes_numbers = spec.dtype != STRING
+            if takes_numbers and tensor is not None and any(map(is_image, tensor.flat[:1])):
+                why = self._conventions.why_no_images
+                if self._conventions.images.inputs:
+                    why = "Only other inputs take images, and image.input chooses which."
+                raise refusal(f"Input {spec.name!r} takes numbers, got an image. {why}", signature)
+        return inputs
+
     def _plan_predict(self, call: PredictCall, max_answer_bytes: float) -> Plan:
-        signature = find_signature(self._runtime.signatures, call.signature)
-        known = [spec.name for spec in signature.outputs]
-        if unknown := [name for name in call.outputs if name not in known]:
-            raise refusal(f"There is no output {excerpt(unknown[0])}", signature)
+        call, signature = self._resolved(call)
+        if not signature.any_outputs:
+            _check_outputs(call, [spec.name for spec in signature.outputs], signature)
         inputs = conform(
-            unpack_all(call.inputs),
+            self._with_pixels(unpack_all(call.inputs), signature),
             signature,
             ignore_unknown=call.ignore_unknown_inputs,
             exact_dtypes=call.exact_dtypes,
@@ -104,7 +147,8 @@ class TensorModel:
             check_answer_size(expected_bytes(call, work.rows, signature), max_answer_bytes)
 
         def finish(outputs: Tensors) -> Prediction:
-            wanted = {name: outputs[name] for name in call.outputs or known}
+            _check_outputs(call, outputs, signature)
+            wanted = {name: outputs[name] for name in call.outputs or outputs}
             check_answer_size(sum(tensor.nbytes for tensor in wanted.values()), max_answer_bytes)
             return Prediction(pack_all(wanted), signature.name, self._version)
 
@@ -118,7 +162,7 @@ class TensorModel:
         if call.rows > 1 and not isinstance(call, SimilarityCall):
             check_answer_size(expected_bytes(call, call.rows, signature, text), max_answer_bytes)
         if isinstance(call, EmbedCall) and call.dimensions:
-            shape = next(spec.shape for spec in signature.outputs if spec.name == text.output)
+            shape = next((one.shape for one in signature.outputs if one.name == text.output), None)
             check_dimensions(call.dimensions, shape[1] if shape and len(shape) == 2 else None)
         inputs, tokens = self._encode_for(call, text)(call.texts, call.truncate)
         work = Work(signature, inputs)

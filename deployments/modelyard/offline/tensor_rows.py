@@ -30,7 +30,10 @@ def check_keys(keys: Sequence[str], signature: Signature) -> None:
 
 
 def tensors_of(record: Record, keys: Sequence[str], signature: Signature) -> Tensors:
-    """Several keys are the model's several inputs, or the elements of its only one."""
+    """Several keys are the model's several inputs, or the elements of its only one.
+
+    An image file stays one, as in a request, for the model to decode or refuse.
+    """
     specs = {spec.name: spec for spec in signature.inputs}
     fields = {key: field_of(record, key) for key in keys}
     first = fields[keys[0]]
@@ -40,11 +43,13 @@ def tensors_of(record: Record, keys: Sequence[str], signature: Signature) -> Ten
         fields = {signature.inputs[0].name: list(fields.values()) if len(keys) > 1 else first}
     elif len(keys) == 1:
         raise refusal(f"{keys[0]}: should be an object of the model's inputs", signature)
-    return {name: _row(fields[name], spec) for name, spec in specs.items()}
+    return {name: row_of(fields[name], spec) for name, spec in specs.items()}
 
 
-def _row(value: Any, spec: TensorSpec) -> Tensor:
+def row_of(value: Any, spec: TensorSpec) -> Tensor:
     try:
+        if spec.dtype != STRING and (file := _file_in(value)) is not None:
+            return string_tensor([file])
         items = np.array(value if spec.dtype == STRING else _parsed(value), dtype=object)
         tensor: Tensor = _typed(items.reshape(-1).tolist(), spec).reshape(items.shape)
     except (ValueError, OverflowError, RecursionError) as error:
@@ -58,6 +63,16 @@ def _row(value: Any, spec: TensorSpec) -> Tensor:
     elif tensor.ndim == 0 and row_shape == [None]:
         tensor = tensor.reshape(1)
     return np.expand_dims(tensor, min(spec.batch_axis, tensor.ndim))
+
+
+def _file_in(value: Any) -> str | bytes | None:
+    """Bytes, `b64`, or the `bytes` and `path` in which Hugging Face's datasets keep an image."""
+    match value:
+        case bytes() | {"b64": str()}:
+            return _string(value)
+        case {"bytes": inner} | [bytes() | {"b64": str()} as inner]:
+            return _file_in(inner)
+    return None
 
 
 def _parsed(value: Any) -> Any:

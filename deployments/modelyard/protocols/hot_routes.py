@@ -17,6 +17,7 @@ from modelyard.protocols.wire.keys import ApiKeys
 # None of these streams its answer.
 _HOT_PATHS = re.compile(
     r"/v1/(embeddings|classify|similarity|rerank|tag|score|models/.+)|/v2/(rerank|models/.+/infer)"
+    r"|/predictions/.+|/invocations"
 )
 _REMEMBERED_PATHS = 1024
 

@@ -10,6 +10,8 @@ from modelyard.console.routes import console_routes
 from modelyard.core.errors import excerpt
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.key_gate import HEALTH_PROBES, KeyGate, route_path
+from modelyard.protocols.multi_model_server import errors as mms_errors
+from modelyard.protocols.multi_model_server import routes as mms
 from modelyard.protocols.native import operations, rerank
 from modelyard.protocols.native import routes as native
 from modelyard.protocols.open_inference import routes as open_inference
@@ -35,6 +37,7 @@ def build_http_app(gateway: Gateway, keys: ApiKeys) -> Starlette:
         *open_inference.ROUTES,
         endpoint("GET", "/openapi.json", get_openapi),
         *console,
+        *mms.ROUTES,
     ]
     # Serve and Starlette each try them in turn for every request, and inference is all POSTs.
     routes.sort(key=lambda route: "POST" not in (route.methods or ()))
@@ -67,6 +70,9 @@ async def _no_such_route(request: Request, error: Exception) -> Response:
     # An unknown route under /v1 is most likely one of OpenAI's that is not served.
     for_openai = path in openai.PATHS or (status == 404 and f"{path}/".startswith("/v1/"))
     content = error_body(message, status) if for_openai else {"error": message}
+    if mms.PATHS.fullmatch(path):
+        kind = "ResourceNotFoundException" if status == 404 else "MethodNotAllowedException"
+        content = mms_errors.error_body(status, kind, message)
     response = json_response(content, status)
     response.headers.update(error.headers or {})
     return response

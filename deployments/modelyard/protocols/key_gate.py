@@ -6,12 +6,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from modelyard.core.errors import Unauthorized
 from modelyard.gateway.gateway import caller
+from modelyard.protocols.multi_model_server import routes as mms
+from modelyard.protocols.multi_model_server.errors import mms_error
 from modelyard.protocols.openai import routes as openai
 from modelyard.protocols.openai.errors import openai_error
 from modelyard.protocols.wire.endpoint import error_response, plain_error
+from modelyard.protocols.wire.endpoint import route_path as route_path
 from modelyard.protocols.wire.keys import ApiKeys
 
-HEALTH_PROBES = frozenset({"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"})
+HEALTH_PROBES = frozenset({"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready", "/ping"})
 
 
 class KeyGate:
@@ -27,17 +30,13 @@ class KeyGate:
         await app(scope, receive, send)
 
 
-def route_path(scope: Scope) -> str:
-    """Without the application's prefix."""
-    return str(scope["path"].removeprefix(scope.get("root_path", "")) or "/")
-
-
 def key_refusal(keys: ApiKeys, scope: Scope, path: str) -> Response | None:
     try:
         if keys.required:
             caller.set(keys.check(Headers(scope=scope)))
     except Unauthorized as error:
-        response = error_response(error, openai_error if path in openai.PATHS else plain_error)
+        otherwise = mms_error if mms.PATHS.fullmatch(path) else plain_error
+        response = error_response(error, openai_error if path in openai.PATHS else otherwise)
         response.headers["WWW-Authenticate"] = "Bearer"
         return response
     return None

@@ -46,6 +46,14 @@ class _Operation(NamedTuple):
 
 _V1 = ("/v1/models/{model}", "/v1/models/{model}/versions/{version}")
 _V2 = ("/v2/models/{model}", "/v2/models/{model}/versions/{version}")
+_MMS = "multi-model-server and SageMaker"
+_INVOCATIONS = {
+    "/predictions/{model}": "Run the model on a file, a form or a table",
+    "/invocations": "The same, for the model in the query, or the only one",
+    "/models/{model}/invoke": "The same, as a multi-model endpoint calls its container",
+    "/endpoints/{model}/invocations": "The same, for boto3's invoke_endpoint",
+}
+_OTHER_BODIES = ("image/jpeg", "image/png", "text/csv", "application/x-npy", "multipart/form-data")
 _FAMILIES = {
     "OpenAI": [
         _Operation("/v1/chat/completions", "Answer a conversation", ChatRequest),
@@ -89,6 +97,9 @@ _FAMILIES = {
             )
         ),
     ],
+    _MMS: [
+        _Operation("/ping", "Whether the models are healthy"),
+    ],
     "Operations": [
         _Operation("/healthz", "Whether the ingress runs"),
         _Operation("/readyz", "Whether every model that should be is ready"),
@@ -123,6 +134,8 @@ def openapi_document(config: ClusterConfig) -> dict[str, Any]:
         for family, entries in _FAMILIES.items()
         for path, summary, body in entries
     }
+    for path, summary in _INVOCATIONS.items():
+        paths[path] = _invocation_item(path, summary, model)
     for name, pipeline in config.pipelines.items():
         inputs = {
             "type": "object",
@@ -141,6 +154,22 @@ def openapi_document(config: ClusterConfig) -> dict[str, Any]:
             "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
         },
     }
+
+
+def _invocation_item(path: str, summary: str, model: dict[str, Any]) -> dict[str, Any]:
+    rows = {
+        "type": ["array", "object"],
+        "properties": {},
+        "description": "The input's rows, or an object that has them for each input.",
+    }
+    item = _path_item(_MMS, path, summary, rows, model)
+    operation = item["post"]
+    operation["requestBody"]["content"] |= {media_type: {} for media_type in _OTHER_BODIES}
+    operation["responses"]["503"] = {"description": "The model failed, or its queue is full"}
+    del operation["responses"]["429"]
+    if not operation["parameters"]:
+        operation["parameters"].append({"name": "model_name", "in": "query", "schema": model})
+    return item
 
 
 def _path_item(

@@ -1,16 +1,20 @@
 """Names the best scores of a classifier that has labels but takes tensors, such as images."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from modelyard.core.contracts import TensorRuntime
-from modelyard.core.errors import InferenceFailed
+from modelyard.core.errors import InferenceFailed, LoadError
 from modelyard.core.signatures import DEFAULT_SIGNATURE, Signature, TensorSpec
-from modelyard.core.tensors import STRING, Tensors, string_tensor
+from modelyard.core.signatures import LABELS_SIGNATURE as LABELS_SIGNATURE
+from modelyard.core.tensors import STRING, Tensor, Tensors, string_tensor
+from modelyard.runtimes.text_files import read_json
+from modelyard.runtimes.text_form import read_labels
 
-LABELS_SIGNATURE = "top_labels"
 _KEPT = 5  # As multi-model-server's image services answer.
 
 
@@ -19,8 +23,13 @@ class TopLabels:
 
     text = None
 
-    def __init__(self, model: TensorRuntime, labels: Sequence[str]) -> None:
-        self._model, self._labels = model, string_tensor(labels)
+    def __init__(
+        self,
+        model: TensorRuntime,
+        labels: Sequence[str],
+        activation: Callable[[Tensor], Tensor] = np.asarray,
+    ) -> None:
+        self._model, self._labels, self._activation = model, string_tensor(labels), activation
         graph, shape = model.signatures[DEFAULT_SIGNATURE], (None, min(_KEPT, len(labels)))
         outputs = (TensorSpec("labels", STRING, shape), TensorSpec("scores", "float32", shape))
         self._signature = replace(graph, name=LABELS_SIGNATURE, outputs=outputs)
@@ -43,7 +52,12 @@ class TopLabels:
                 f"The model has {len(self._labels)} labels, but {scores.shape[1]} scores a row."
             )
         best = np.argsort(-scores, axis=1, kind="stable")[:, :_KEPT]
-        return {"labels": self._labels[best], "scores": np.take_along_axis(scores, best, axis=1)}
+        scores = np.take_along_axis(self._activation(scores), best, axis=1)
+        return {"labels": self._labels[best], "scores": scores}
+
+    def around(self, model: TensorRuntime) -> "TopLabels":
+        """The same labels, for a copy of the model."""
+        return TopLabels(model, self._labels.tolist(), self._activation)
 
     def check_health(self) -> None:
         if check := getattr(self._model, "check_health", None):
@@ -51,3 +65,43 @@ class TopLabels:
 
     def close(self) -> None:
         self._model.close()
+
+
+def with_top_labels(
+    model: TensorRuntime, folder: Path, warn: Callable[[str], None]
+) -> TensorRuntime:
+    """The model as it is, unless the folder has a label for each score of its only output."""
+    graph = model.signatures.get(DEFAULT_SIGNATURE)
+    if graph is None or len(graph.outputs) != 1 or LABELS_SIGNATURE in model.signatures:
+        return model
+    (output,), activation = graph.outputs, None
+    try:
+        labels = read_labels(folder)
+        if not labels and output.name == "logits":
+            labels, activation = _checkpoint_labels(folder / "config.json")
+    except LoadError as error:
+        warn(f"The model's scores have no labels: {error}")
+        return model
+    sizes = (output.shape or ())[1:]
+    fits = not sizes or math.prod(size or 0 for size in sizes) == len(labels)
+    return TopLabels(model, labels, activation or np.asarray) if labels and fits else model
+
+
+def _checkpoint_labels(path: Path) -> tuple[tuple[str, ...], Callable[[Tensor], Tensor]]:
+    """With the function that transformers' pipeline applies to the logits."""
+    match read_json(path) if path.is_file() else None:
+        case {"id2label": dict(names)} as config if names.keys() == {*map(str, range(len(names)))}:
+            several = config.get("problem_type") == "multi_label_classification"
+            labels = tuple(str(names[str(index)]) for index in range(len(names)))
+            return labels, _sigmoid if several or len(labels) == 1 else _softmax
+    return (), np.asarray
+
+
+def _softmax(logits: Tensor) -> Tensor:
+    powers: Tensor = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
+def _sigmoid(logits: Tensor) -> Tensor:
+    probabilities: Tensor = np.exp(-np.logaddexp(0, -logits))
+    return probabilities

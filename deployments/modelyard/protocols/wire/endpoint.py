@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import Scope
 
 from modelyard.core import errors
 from modelyard.core.errors import ModelyardError
@@ -29,6 +30,11 @@ _STATUSES: dict[type[ModelyardError], int] = {
 }
 _RETRY_AFTER_SECONDS = {429: "1", 503: "5"}
 _CLIENT_CLOSED_REQUEST = 499
+
+
+def route_path(scope: Scope) -> str:
+    """Without the application's prefix."""
+    return str(scope["path"].removeprefix(scope.get("root_path", "")) or "/")
 
 
 def http_status(error: ModelyardError) -> int:

@@ -5,13 +5,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from modelyard.core.calls import SOLE_INPUT
-from modelyard.core.errors import InvalidRequest, TooLarge
+from modelyard.core.errors import InvalidRequest, TooLarge, excerpt
+from modelyard.core.images import is_image
 from modelyard.core.signatures import Signature
 from modelyard.core.tensors import Tensor, Tensors
 from modelyard.runtimes.images.decoding import stored_size
 from modelyard.runtimes.images.image_input import ImageInput
 from modelyard.runtimes.images.recipe import LONGEST_SIDE, MAX_PIXELS, MAX_REQUEST_PIXELS, Size
 
+ANY_NAME = "*"
 # Three channels of float32. An image that is being decoded has about as much, in three copies.
 _BYTES_A_PIXEL = 12
 
@@ -21,14 +23,18 @@ class ImageInterface:
     """Any thread may use it."""
 
     inputs: Mapping[str, Mapping[str, ImageInput]] = field(default_factory=dict)
-    """By signature, then by name."""
+    """By signature, then by name, or by `ANY_NAME` for code that declares no inputs."""
     max_pixels: int = MAX_PIXELS
     max_request_pixels: int = MAX_REQUEST_PIXELS
 
-    def takes(self, signature: Signature, name: str) -> ImageInput | None:
-        if name == SOLE_INPUT and len(signature.inputs) == 1:
-            name = signature.inputs[0].name
-        return self.inputs.get(signature.name, {}).get(name)
+    def takes(self, signature: Signature, name: str, tensor: Tensor) -> ImageInput | None:
+        """How to decode the tensor, if it is to be."""
+        if tensor.dtype != object or not (inputs := self.inputs.get(signature.name)):
+            return None
+        if ANY_NAME in inputs:  # Other strings may be meant as text.
+            return inputs[ANY_NAME] if any(map(is_image, tensor.flat)) else None
+        is_for_only_input = name == SOLE_INPUT and len(signature.inputs) <= 1
+        return next(iter(inputs.values())) if is_for_only_input else inputs.get(name)
 
     def measure(self, signature: Signature, inputs: Tensors) -> int:
         """Roughly the bytes that `decode` needs, by the files' headers. Raises `TooLarge`."""
@@ -52,8 +58,9 @@ class ImageInterface:
         self, signature: Signature, inputs: Tensors
     ) -> Iterator[tuple[str, ImageInput, dict[str, bytes]]]:
         for name, tensor in inputs.items():
-            if tensor.dtype == object and (taken := self.takes(signature, name)):
-                yield name, taken, _by_field(name or signature.inputs[0].name, tensor)
+            if taken := self.takes(signature, name, tensor):
+                shown = excerpt(name) if signature.any_inputs else name
+                yield name, taken, _by_field(shown if name else "inputs", tensor)
 
     def _checked_pixels(self, name: str, size: Size, resized: Size) -> int:
         shown = f"{name}: the image is {size[1]:,} x {size[0]:,}"

@@ -69,7 +69,7 @@ _PROCESSORS = {
     "DeiT": _Processor({"size": 256, "do_center_crop": True}, ("deit",)),
     "MobileNetV1": _Processor(_MOBILENET, ("mobilenet_v1",)),
     "MobileNetV2": _Processor(_MOBILENET, ("mobilenet_v2",)),
-    "Siglip": _Processor({"size": {"height": 224, "width": 224}}, ("siglip",)),
+    "Siglip": _Processor({"size": (224, 224), "default_to_square": False}, ("siglip",)),
     "ViT": _Processor({"size": 224, "resample": 2}, ("vit", "vit_mae", "swin", "swinv2")),
 }
 
@@ -127,7 +127,9 @@ def _geometry(settings: _Settings, fraction: object) -> dict[str, Any]:
         size = {"shortest_edge": size}
     edge = size.get("shortest_edge") if isinstance(size, dict) and len(_set(size)) == 1 else None
     if fraction is None:
-        return {"crop": crop} | ({"shortest_edge": edge} if edge else {"size": _exact("size", size)})
+        return {"crop": crop} | (
+            {"shortest_edge": edge} if edge else {"size": _exact("size", size)}
+        )
     if not (edge and isinstance(fraction, int | float) and 0 < fraction <= 1):
         raise Unusable(f"{PREPROCESSOR_FILE} needs a shortest_edge, and a crop_pct up to 1")
     if edge >= _CONVNEXT_CROPS_BELOW:

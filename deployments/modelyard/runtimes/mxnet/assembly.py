@@ -11,6 +11,7 @@ from modelyard.core.errors import InferenceFailed, InvalidRequest, LoadError
 from modelyard.core.signatures import Signature
 from modelyard.core.tensors import Tensor, Tensors
 from modelyard.runtimes.changing_files import FileStamps
+from modelyard.runtimes.model_archive import suggesting_handler
 from modelyard.runtimes.mxnet.checkpoint import Checkpoint, Shape, read_checkpoint
 from modelyard.runtimes.mxnet.files import find_checkpoint
 from modelyard.runtimes.mxnet.signature import build_signature, with_rows
@@ -82,7 +83,8 @@ def load_checkpoint(
     warm_rows: Sequence[int] = (),
 ) -> TensorRuntime:
     """Where the input shapes are known, they are run once, and then with each of `warm_rows`."""
-    symbol, params = find_checkpoint(path, options.epoch)
+    with suggesting_handler(path):
+        symbol, params = find_checkpoint(path, options.epoch)
     stamps = FileStamps([symbol, params, *map(symbol.with_name, TEXT_FILES)])
     # The files are read first, so that a mistake in them does not wait for an install.
     checkpoint = read_checkpoint(path, options.epoch)

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from modelyard.core.errors import LoadError, summarize
+from modelyard.core.errors import LoadError
 from modelyard.core.signatures import TensorSpec
+from modelyard.runtimes.model_archive import declared_inputs
 from modelyard.runtimes.mxnet.batch_layout import find_baked_batch, find_batch_axis
 from modelyard.runtimes.mxnet.files import find_checkpoint
 from modelyard.runtimes.mxnet.params import DTYPES, StoredArray, index_params
 from modelyard.runtimes.mxnet.symbol import VALUE_PRESERVING_OPS, Graph, read_graph
-from modelyard.runtimes.text_files import read_json
 
 Shape = tuple[int, ...]
 
@@ -64,7 +64,7 @@ def read_checkpoint(path: Path, epoch: int | None = None) -> Checkpoint:
         )
     inputs = tuple(_describe_input(graph, weights, index) for index in unset.values())
     declared = {name: graph.nodes[index].integers("__shape__") for name, index in unset.items()}
-    declared |= _read_declared_shapes(symbol_path)
+    declared |= declared_inputs(symbol_path.parent, symbol_path.stem.removesuffix("-symbol"))
     baked = [find_baked_batch(graph, unset[spec.name], spec.batch_axis) for spec in inputs]
     return Checkpoint(
         symbol_path,
@@ -99,25 +99,3 @@ def _describe_input(graph: Graph, weights: Mapping[str, StoredArray], variable: 
     flag = node.integer("__dtype__", -1)
     dtype = DTYPES[flag] if 0 <= flag < len(DTYPES) else dtype
     return TensorSpec(node.name, dtype, shape, find_batch_axis(graph, variable))
-
-
-def _read_declared_shapes(symbol_path: Path) -> dict[str, Shape]:
-    """From SageMaker's NAME-shapes.json, or multi-model-server's signature.json."""
-    folder, prefix = symbol_path.parent, symbol_path.stem.removesuffix("-symbol")
-    candidates = (f"{prefix}-shapes.json", "model-shapes.json", "signature.json")
-    path = next((folder / name for name in candidates if (folder / name).exists()), None)
-    if path is None:
-        return {}
-    document = read_json(path)
-    try:
-        return {
-            entry.get("data_name") or entry["name"]: tuple(
-                max(int(size or 0), 0) for size in entry.get("data_shape") or entry["shape"]
-            )
-            for entry in (document["inputs"] if isinstance(document, dict) else document)
-        }
-    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
-        raise LoadError(
-            f"{path.name} does not give each input's name and shape ({summarize(error)})",
-            "Correct it or remove it: shapes need not be declared.",
-        ) from error

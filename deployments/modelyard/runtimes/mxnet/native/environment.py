@@ -31,7 +31,7 @@ _LIBRARY_FOLDER = "system-libraries"
 _PYTHON_VERSIONS = ">=3.8,<3.12"
 
 
-def find_interpreter(options: LoadOptions) -> Path:
+def find_interpreter(options: LoadOptions, extra: Sequence[str] = ()) -> Path:
     """The Python that has MXNet: a prebuilt one if named, else ours, built at its first use."""
     if options.python:
         return _prebuilt_interpreter(options.python)
@@ -42,13 +42,13 @@ def find_interpreter(options: LoadOptions) -> Path:
         return _prebuilt_interpreter(named)
     if options.gpu:
         cuda.check_card()  # before gigabytes are downloaded
-    return built_interpreter(options.gpu, options.progress)
+    return built_interpreter(options.gpu, options.progress, extra)
 
 
-def built_interpreter(gpu: bool, progress: Progress) -> Path:
+def built_interpreter(gpu: bool, progress: Progress, extra: Sequence[str] = ()) -> Path:
     """Needs no card even for the CUDA build, so that an image can be made on any machine."""
     missing = sorted(name for name in SYSTEM_LIBRARIES if not _system_has(name))
-    requirements = cuda.REQUIREMENTS if gpu else REQUIREMENTS
+    requirements = (*(cuda.REQUIREMENTS if gpu else REQUIREMENTS), *extra)
     recipe = Recipe(
         environments.folder_name("mxnet", requirements, missing),
         "MXNet",

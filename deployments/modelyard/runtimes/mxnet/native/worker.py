@@ -9,11 +9,6 @@ import json
 import os
 import re
 import runpy
-import signal
-import socket
-import sys
-import threading
-import time
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -184,39 +179,26 @@ def plain_words(error: BaseException) -> str:
     return " ".join(re.sub(noise, "", " ".join(lines)).split())[:400] or type(error).__name__
 
 
-def exit_with(parent: int) -> None:
-    # PR_SET_PDEATHSIG would also fire when the parent's starting thread ends.
-    while os.getppid() == parent:
-        time.sleep(0.25)
-    os._exit(0)
+_WIRE = runpy.run_path(str(Path(__file__).parents[2] / "isolation" / "wire.py"))
+exit_with = _WIRE["exit_with"]  # a released name
 
 
 def main() -> None:
-    descriptor, parent = map(int, sys.argv[1:])
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to act on.
-    threading.Thread(target=exit_with, args=(parent,), daemon=True).start()
-    wire = runpy.run_path(str(Path(__file__).with_name("wire.py")))
-    stream = socket.socket(fileno=descriptor).makefile("rwb")
-    while True:
-        try:
-            message, tensors = wire["receive"](stream)
-        except (EOFError, ConnectionError):
-            os._exit(0)
-        action, outputs = message.pop("action"), []
-        answer: dict[str, Any] = {}
-        try:
-            if action == "import":
-                answer = {"version": __import__("mxnet").__version__}
-            elif action == "load":
-                model = Model(**message)
-                answer = model.describe()
-            elif action == "infer":
-                answer = {"shapes": model.infer(message["shapes"])[1]}
-            else:
-                outputs = model.run(tensors)
-        except Exception as error:
-            answer = {"error": plain_words(error), "shapes_at_fault": type(error) is ShapesDoNotFit}
-        wire["send"](stream, answer, outputs)
+    model: Any = None
+
+    def handle(message: dict[str, Any], tensors: list[Any]) -> tuple[dict[str, Any], list[Any]]:
+        nonlocal model
+        action = message.pop("action")
+        if action == "import":
+            return {"version": __import__("mxnet").__version__}, []
+        if action == "load":
+            model = Model(**message)
+            return model.describe(), []
+        if action == "infer":
+            return {"shapes": model.infer(message["shapes"])[1]}, []
+        return {}, model.run(tensors)
+
+    _WIRE["answer_calls"](handle, lambda error: (plain_words(error), type(error) is ShapesDoNotFit))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""multi-model-server's inference API, which is also that of SageMaker's containers."""
