@@ -3,6 +3,7 @@ import os
 import pytest
 
 from modelyard.config.schema import Limits, ModelConfig
+from modelyard.hosting import loading
 from modelyard.hosting.loading import load_runtime
 from modelyard.runtimes.registry import RuntimeEntry
 
@@ -24,5 +25,6 @@ def test_jax_starts_without_preallocation_unless_the_user_asks(monkeypatch, tmp_
 )
 def test_threads_are_as_stated_or_follow_the_reserved_cpus(monkeypatch, tmp_path, keys, threads):
     monkeypatch.setattr(RuntimeEntry, "load", lambda _entry, _path, options: options.threads)
+    monkeypatch.setattr(loading, "for_clients", lambda runtime, *_: runtime)
     config = ModelConfig(type="mxnet", source=str(tmp_path), **keys)
     assert load_runtime(config, config.source, Limits(), False, print) == threads

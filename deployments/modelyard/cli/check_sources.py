@@ -4,6 +4,8 @@ import os.path
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from modelyard.cli.check_clients import client_mistakes
+from modelyard.cli.check_code import check_program, hooks_mistakes
 from modelyard.config.applications import valid_model
 from modelyard.config.file import ConfigFile
 from modelyard.config.mistakes import Mistake
@@ -18,6 +20,7 @@ from modelyard.sources.versions import list_versions
 
 def source_mistakes(file: ConfigFile) -> Iterator[Mistake]:
     """Of each model whose keys are right."""
+    yield from hooks_mistakes(file)
     local = file.local_sources()
     for entry in file.listed_models.values():
         if (config := valid_model(entry.keys)) is None:
@@ -51,10 +54,13 @@ def _local_mistakes(config: ModelConfig, path: Path) -> Iterator[Mistake]:
     for location, number in _named_versions(config):
         if number not in versions:
             yield Mistake(location, f"version {number} is not in {path}; {has}")
-    if not config.runtime.declares_formats or config.handler:  # A handler may read any format.
-        return
     served = config.versions.candidates(versions)[: config.versions.latest]
     for number in sorted({*served, *config.pinned_versions} & versions.keys()):
+        yield from client_mistakes(config, versions[number])
+        if config.runtime.runs_code:
+            check_program(versions[number])
+        if not config.runtime.declares_formats or config.handler:  # A handler may read any format.
+            continue
         refuse_unserved(versions[number], formats=config.runtime.file_formats)
         for file_format in config.runtime.file_formats:
             if not holds_checkpoint(versions[number]):

@@ -229,8 +229,8 @@ class ConfigFile:
         ]
 
 
-def local_source(entry: ModelEntry) -> Path | None:
-    source = entry.keys.get("source") if isinstance(entry.keys, dict) else None
+def local_source(entry: ModelEntry, key: str = "source") -> Path | None:
+    source = entry.keys.get(key) if isinstance(entry.keys, dict) else None
     # With a working_dir, relative paths are inside an archive that only Ray opens.
     in_archive = "working_dir" in str(entry.application.get("runtime_env"))
     if isinstance(source, str) and is_local(source) and not in_archive:

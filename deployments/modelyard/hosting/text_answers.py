@@ -21,7 +21,7 @@ _UNIT_LENGTH_TOLERANCE = 1e-3
 def text_answer(
     call: TextCall, text: TextInterface, tokens: int, version: int, outputs: Tensors
 ) -> object:
-    rows = np.atleast_2d(outputs[text.output]).astype(np.float32, copy=False)
+    rows = text_rows(outputs, text.output).astype(np.float32, copy=False)
     if len(rows) != call.rows:
         raise InferenceFailed(f"The model gave {len(rows)} rows for {call.rows} texts.")
     rows = rows.reshape(call.rows, -1)
@@ -30,12 +30,22 @@ def text_answer(
     match call:
         case EmbedCall():
             return Embeddings(PackedTensor.pack(_shortened(rows, call.dimensions)), tokens, version)
+        case ClassifyCall() if rows.shape[1] != len(text.labels):
+            raise InferenceFailed(
+                f"The model has {len(text.labels)} labels, but gave {rows.shape[1]} scores a text."
+            )
         case ClassifyCall():
             return _best_labels(rows, text.labels, call.top_k)
         case RerankCall():
             return PairScores(PackedTensor.pack(rows[:, 0]), tokens)
     assert text.find_entities
     return text.find_entities(call.texts, outputs)
+
+
+def text_rows(outputs: Tensors, name: str) -> Tensor:
+    if name not in outputs or outputs[name].dtype == object:
+        raise InferenceFailed(f"For text, postprocess must give numbers as the output {name!r}.")
+    return np.atleast_2d(outputs[name])
 
 
 def check_dimensions(wanted: int | None, size: int | None) -> None:

@@ -12,11 +12,13 @@ from modelyard.core.contracts import (
     text_interfaces,
 )
 from modelyard.hosting.clients import conventions_of, for_clients
+from modelyard.hosting.sample_inputs import sample_inputs
 from modelyard.inspection.detection import detect_type
-from modelyard.inspection.findings import Findings
+from modelyard.inspection.findings import Findings, Trial
 from modelyard.inspection.trial_inputs import find_trial
 from modelyard.runtimes.architectures import type_in_config
 from modelyard.runtimes.model_archive import suggesting_handler
+from modelyard.runtimes.python.files import read_signatures
 from modelyard.runtimes.registry import RUNTIMES, call_hook
 from modelyard.sources.fetch import fetch
 from modelyard.sources.uri import is_local, redact
@@ -40,6 +42,9 @@ def examine(source: str, progress: Progress = ignore_progress) -> Findings:
         findings.tasks = ["complete", "score"]
         _add_details(path, findings)
         return findings
+    if entry.runs_code:
+        _read_program(path, findings)
+        return findings
     options = LoadOptions(
         max_batch_size=1, precision="float32", progress=progress, warn=findings.warnings.append
     )
@@ -60,6 +65,17 @@ def _absolute(source: str) -> Path:
 def _add_details(model: Path | TensorRuntime, findings: Findings) -> None:
     if hook := RUNTIMES[findings.type].details:
         findings.details = call_hook(hook, model, findings.warnings.append)
+
+
+def _read_program(path: Path, findings: Findings) -> None:
+    """It is not run: no config has named it yet."""
+    (signature,) = read_signatures(path).values()
+    findings.tasks, findings.signatures = ["predict"], [signature]
+    if inputs := next(sample_inputs(signature), None):
+        findings.trial = Trial(None, inputs)
+    findings.warnings.append(
+        "It is a program, which was read and not run. Serving it runs it with the replica's rights."
+    )
 
 
 def _examine_tensors(runtime: TensorRuntime, findings: Findings) -> None:

@@ -11,7 +11,7 @@ Task = Literal["complete", "score", "embed", "classify", "rerank", "tag", "predi
 
 @dataclass(frozen=True)
 class Trial:
-    """Inputs that the model ran on."""
+    """Inputs that the model ran on, or that fit what a program declares."""
 
     signature: str | None
     """None for the default."""

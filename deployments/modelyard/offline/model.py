@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from dataclasses import dataclass
 from functools import partial
 from importlib.resources import as_file, files
@@ -15,9 +16,11 @@ from modelyard.config.schema import ClusterConfig, Limits, ModelConfig
 from modelyard.core.contracts import Progress
 from modelyard.core.errors import ConfigError, NotFound, excerpt
 from modelyard.core.versions import ONLY_VERSION, unknown_version
+from modelyard.hosting.image_settings import files_for_images
 from modelyard.offline.folder import is_job_file
 from modelyard.offline.settings import EMBEDDING_OPTIONS, Settings
 from modelyard.runtimes.architectures import require_type
+from modelyard.runtimes.python.files import code_beside
 from modelyard.runtimes.registry import call_hook
 from modelyard.sources.fetch import fetch
 from modelyard.sources.store import sha256_of
@@ -44,19 +47,28 @@ class ChosenModel:
         """All that decides its answers. Fetches the model."""
         limit = self.limits.max_unpacked_bytes
         fetched = partial(fetch, max_unpacked_bytes=limit, progress=progress)
-        fits = partial(require_type, self.config.type)
-        paths = {"weights": fetched(self.source, check_config=fits)}
+        fits, formats = partial(require_type, self.config.type), self.config.runtime.file_formats
+        paths = {"weights": fetched(self.source, check_config=fits, formats=formats)}
         if self.config.vocabulary:
             paths["vocabulary"] = fetched(self.config.vocabulary)
         if (hook := self.config.runtime.side_files) and paths["weights"].is_file():
             paths |= call_hook(hook, paths["weights"])
+        paths |= files_for_images(paths["weights"])
+        if self.config.hooks:
+            paths["hooks"] = fetched(self.config.hooks)
+            paths |= code_beside(paths["hooks"])
         # The first release did not fetch it, and its jobs must still resume. No job reads it.
         ignored = "chat_template.jinja" if split_scheme(self.source)[0] == "hf" else None
+        if self.config.runtime.runs_code:
+            ignored = "__pycache__"  # It appears when the user imports a file.
         return {
             "name": self.name,
             "source": redact(self.config.source),
             "version": self.version,
             **self.config.model_dump(include=_KEYS_AFFECTING_ANSWERS),
+            **({"handler": self.config.handler} if self.config.handler else {}),
+            **({"image": self.config.image.steps} if self.config.image else {}),
+            **_environment(self.config),
             **({"defaults": [*self.left_to_checkpoint]} if self.left_to_checkpoint else {}),
             **{part: _fingerprint(path, ignored) for part, path in paths.items()},
         }
@@ -105,8 +117,8 @@ def _read_config(path: Path | None) -> ClusterConfig:
 
 def check_options_apply(name: str, config: ModelConfig, settings: Settings, language: bool) -> None:
     """An option is never passed over in silence."""
-    # Of tensor models only a cross-encoder scores, and it is a Hugging Face checkpoint.
-    cannot = "embed" if language else None if config.runtime.model_types else "score"
+    # Of tensor models only a cross-encoder scores.
+    cannot = "embed" if language else None if config.runtime.may_rerank else "score"
     if settings.mode == cannot:
         raise ConfigError(f"Model {name!r}, of type {config.type}, cannot {settings.mode}.")
     stray = [] if language and settings.generates else settings.changed_decoding_options()
@@ -125,6 +137,16 @@ def check_options_apply(name: str, config: ModelConfig, settings: Settings, lang
         )
 
 
+def _environment(config: ModelConfig) -> dict[str, object]:
+    """That of the user's code, with no key that a URL holds."""
+    if config.runtime.runs_code and config.python:
+        return {"python": config.python}
+    listed = sorted(
+        re.sub(r"\w+://\S+", lambda url: redact(url[0]), r) for r in config.requirements
+    )
+    return {"requirements": listed} if listed else {}
+
+
 def _fingerprint(path: Path, ignored: str | None = None) -> str:
     """Of the files' names and contents, so that a copy made on another day is the same model."""
     if path.is_file():
@@ -138,7 +160,7 @@ def _fingerprint(path: Path, ignored: str | None = None) -> str:
         visited.add(real)
         folders[:] = sorted(folder for folder in folders if _is_the_models(folder))
         for file in sorted(Path(parent, name) for name in names if _is_the_models(name)):
-            if file.is_file() and file.name != ignored:
+            if file.is_file() and ignored not in (file.name, file.parent.name):
                 digest.update(os.fsencode(file.relative_to(path)) + sha256_of(file).encode())
     return digest.hexdigest()
 

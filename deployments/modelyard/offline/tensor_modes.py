@@ -17,6 +17,7 @@ from modelyard.offline.settings import Settings
 from modelyard.offline.shard import Item
 from modelyard.offline.tensor_rows import check_keys, tensors_of
 from modelyard.offline.text_modes import answer_texts, check_text_options, interface_for
+from modelyard.offline.undeclared_inputs import undeclared_tensors
 
 _NEEDED = {
     "embed": "an encoder",
@@ -64,15 +65,19 @@ class TensorModes:
                 f"Signature {signature.name!r} is random or changes the model as it runs, so its "
                 "answers would depend on which worker ran them."
             )
-        check_keys(settings.inputs_key, signature)
+        if not signature.any_inputs:
+            check_keys(settings.inputs_key, signature)
         return signature
 
     def _answer_tensors(
         self, signature: Signature, model: TensorModel, batch: Sequence[Item]
     ) -> list[Answer]:
-        rows = (tensors_of(item.record, self._settings.inputs_key, signature) for item in batch)
+        read = (
+            undeclared_tensors if signature.any_inputs else partial(tensors_of, signature=signature)
+        )
+        rows = (read(item.record, self._settings.inputs_key) for item in batch)
         plans = [model.plan(PredictCall(pack_all(row), signature.name)) for row in rows]
-        axis = signature.inputs[0].batch_axis
+        axis = signature.inputs[0].batch_axis if signature.inputs else 0
         answers: list[Answer] = []
         for result in run_plans(plans):
             outputs = {name: _sole_row(t, axis) for name, t in unpack_all(result.outputs).items()}

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from modelyard.core.errors import excerpt
@@ -18,6 +18,8 @@ class Record:
     fields: dict[str, Any]
     error: str | None = None
     """Why it could not be read. A bad record keeps its place among the others."""
+    is_untyped: bool = field(default=False, compare=False)
+    """Its format has only text, so `7` may be meant as a number or not."""
 
 
 class Reader(Protocol):

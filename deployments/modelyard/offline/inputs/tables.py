@@ -48,7 +48,8 @@ class Table:
                     row.line,
                 )
             if len(cells) == width:
-                yield Record(path, row.line, dict(zip(self.keys, cells, strict=True)))
+                fields = dict(zip(self.keys, cells, strict=True))
+                yield Record(path, row.line, fields, is_untyped=True)
             else:
                 yield Record(path, row.line, {}, self._describe_width(len(cells)))
 
