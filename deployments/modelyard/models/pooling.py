@@ -22,6 +22,12 @@ def pool(tokens: Tensor, modes: Sequence[str]) -> Tensor:
     return np.concatenate([POOLINGS[mode](tokens) for mode in modes], dtype=np.float32)
 
 
+def cosines(first: Tensor, second: Tensor) -> Tensor:
+    """Of each pair of rows."""
+    norms: Tensor = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+    return np.asarray(np.vecdot(first, second) / norms)
+
+
 @lru_cache(4096)
 def pooling_weights(mode: str, length: int) -> Tensor:
     """Every mode but `max` is a weighted sum of the tokens."""

@@ -11,6 +11,7 @@ from modelyard.backends.int8.dense import Dense
 from modelyard.backends.sample_texts import CALIBRATION, HELD_OUT
 from modelyard.core.contracts import Precision
 from modelyard.core.tensors import Tensor
+from modelyard.models.pooling import cosines
 
 logger = logging.getLogger(__name__)
 
@@ -36,8 +37,7 @@ def _log_softmax(logits: Tensor) -> Tensor:
 
 
 def _cosine_loss(exact: Tensor, rounded: Tensor) -> float:
-    norms = np.linalg.norm(exact, axis=1) * np.linalg.norm(rounded, axis=1)
-    return 1 - float((np.vecdot(exact, rounded) / norms).min())
+    return 1 - float(cosines(exact, rounded).min())
 
 
 # The rules are a perplexity within 2% and a cosine of 0.999. A small sample must do twice as well.

@@ -47,9 +47,8 @@ class Int8Decoder:
     def encode(self, batch: Batch) -> None:
         numba.set_num_threads(self._threads)  # Numba keeps a number for each calling thread.
         for texts in text_groups(batch):
-            self._model.encode(
-                Int8Ops(texts, self._caches, self._scratch), self._model.weights, texts
-            )
+            ops = Int8Ops(texts, self._caches, self._scratch)
+            self._model.encode(ops, self._model.weights, texts)
 
     def states(self, batch: Batch) -> Any:
         numba.set_num_threads(self._threads)

@@ -31,19 +31,23 @@ ACTIVATIONS: dict[str, Any] = {
 }
 
 
+def product(subscripts: str, left: Array, right: Array) -> Array:
+    """An einsum that sums in float32, and rounds no operand."""
+    return jnp.einsum(subscripts, left, right, precision=EXACT, preferred_element_type=jnp.float32)
+
+
 def matmul(weight: Array, inputs: Array, *, on_cpu: bool) -> Array:
     """[out, in] and [tokens, in] -> [tokens, out], in float32."""
-    multiply = partial(jnp.einsum, precision=EXACT, preferred_element_type=jnp.float32)
     inputs = inputs.astype(weight.dtype)
     if on_cpu and weight.dtype == jnp.float32:
         # The CPU backend repacks the right operand at every call, so that should be the small
         # one. The barrier stops XLA from folding the transpose back into the product.
         # In bfloat16 it would convert the weights to float32 first, which loses the gain.
-        flipped: Array = lax.optimization_barrier(multiply("oi,ti->ot", weight, inputs)).T
+        flipped: Array = lax.optimization_barrier(product("oi,ti->ot", weight, inputs)).T
         return flipped
     if on_cpu and len(inputs) < _LEAST_AMX_ROWS and has_amx():
         # Fewer rows get a kernel that sums in another order, so a row would depend on its batch.
         padded = jnp.pad(inputs, [(0, _LEAST_AMX_ROWS - len(inputs)), (0, 0)])
-        whole: Array = lax.optimization_barrier(multiply("ti,oi->to", padded, weight))
+        whole: Array = lax.optimization_barrier(product("ti,oi->to", padded, weight))
         return whole[: len(inputs)]
-    return multiply("ti,oi->to", inputs, weight)
+    return product("ti,oi->to", inputs, weight)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from modelyard.backends.xla.device import EXACT
+from modelyard.backends.xla.arithmetic import product
 from modelyard.generation.pages import PAGE
 from modelyard.models.operations import Attention
 
@@ -80,13 +80,13 @@ def attend_within_texts(layer: Attention, projected: Array, owners: Array, dtype
     """For an encoder. `owners` is [rows, tokens], and a token sees only those of its owner."""
     projected = projected.reshape(*owners.shape, 3, layer.heads, layer.channels)
     queries, keys, values = projected.transpose(2, 0, 3, 1, 4)
-    scores = _product("rhqc,rhkc->rhqk", (queries * layer.scale).astype(dtype), keys.astype(dtype))
+    scores = product("rhqc,rhkc->rhqk", (queries * layer.scale).astype(dtype), keys.astype(dtype))
     if layer.bias is not None:
         places = jnp.arange(owners.shape[1])
         scores += _bias(layer.bias, places, places)
     is_visible = owners[:, None, :, None] == owners[:, None, None, :]
     shares = jax.nn.softmax(scores + jnp.where(is_visible, 0, -1e30))
-    mixed = _product("rhqk,rhkc->rhqc", shares.astype(dtype), values.astype(dtype))
+    mixed = product("rhqk,rhkc->rhqc", shares.astype(dtype), values.astype(dtype))
     return mixed.transpose(0, 2, 1, 3).reshape(owners.size, -1)
 
 
@@ -94,7 +94,7 @@ def _scores(
     layer: Attention, queries: Array, keys: Array, positions: Array, held: Array, end: Array
 ) -> Array:
     """[key-value heads, queries, keys]. `held` has the keys' positions."""
-    scores = _product("hqc,hkc->hqk", queries, keys)
+    scores = product("hqc,hkc->hqk", queries, keys)
     if layer.bias is not None:
         scores += _bias(layer.bias, positions, held).reshape(scores.shape)
     positions = jnp.tile(positions, layer.heads // layer.key_value_heads)[:, None]
@@ -106,7 +106,7 @@ def _scores(
 
 def _mix(shares: Array, values: Array, is_written: Array) -> Array:
     # What the page's last owner left may be NaN, which a share of zero would not hide.
-    return _product("hqk,hkc->hqc", shares, jnp.where(is_written[:, None], values, 0))
+    return product("hqk,hkc->hqc", shares, jnp.where(is_written[:, None], values, 0))
 
 
 def _bias(table: Array, query_positions: Array, key_positions: Array) -> Array:
@@ -121,10 +121,6 @@ def _by_key_value_head(layer: Attention, queries: Array) -> Array:
 
 def _by_token(layer: Attention, mixed: Array) -> Array:
     return mixed.reshape(layer.heads, -1, layer.channels).swapaxes(0, 1)
-
-
-def _product(subscripts: str, left: Array, right: Array) -> Array:
-    return jnp.einsum(subscripts, left, right, precision=EXACT, preferred_element_type=jnp.float32)
 
 
 def _floats(bits: Array) -> Array:

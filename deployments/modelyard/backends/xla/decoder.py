@@ -116,16 +116,16 @@ class XlaDecoder(ABC):
     def _decode(self, batch: Padded, sequences: abc.Sequence[Sequence]) -> Chosen: ...
 
     @abstractmethod
-    def _warm_prefill(self, batch: Padded) -> None: ...
-
-    @abstractmethod
     def _warm_decode(self, batch: Padded) -> None: ...
+
+    def _warm_prefill(self, batch: Padded) -> None:
+        self._prefill(batch)
 
     def _parts(self, batch: Batch, shapes: Shapes) -> Iterator[tuple[Batch, Padded]]:
         if not batch.rows:
             return
         longest = max(batch.positions.max() + 1, batch.source_lengths.max())
-        pages = bucket_for(pages_for(longest), tuple(shapes.rows))
+        pages = bucket_for(pages_for(longest), shapes.rows)
         counts = shapes.rows[pages]
         for start in range(0, batch.rows, counts[-1]):
             part = batch.cut(start, start + counts[-1])

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.tree_util import register_dataclass
 
 from modelyard.backends.xla import attention
 from modelyard.backends.xla.arithmetic import ACTIVATIONS, matmul
@@ -24,17 +25,13 @@ from modelyard.models.operations import (
     map_layers,
 )
 
-# Each kind of layer, and its fields that are arrays. The others are compiled in.
-for _kind, _arrays in {
-    Embedding: ["table"],
-    Linear: ["weight", "bias"],
-    Norm: ["weight", "bias"],
-    HeadNorm: ["weight"],
-    Rotary: ["frequencies"],
-    Attention: ["scale", "bias"],
-}.items():
-    _settings = [name for name in _kind.__annotations__ if name not in _arrays]
-    jax.tree_util.register_dataclass(_kind, _arrays, _settings)
+# Each kind of layer: its fields that are arrays, and those that are compiled in.
+register_dataclass(Embedding, ["table"], [])
+register_dataclass(Linear, ["weight", "bias"], ["activation"])
+register_dataclass(Norm, ["weight", "bias"], ["epsilon"])
+register_dataclass(HeadNorm, ["weight"], ["epsilon"])
+register_dataclass(Rotary, ["frequencies"], ["heads"])
+register_dataclass(Attention, ["scale", "bias"], ["heads", "key_value_heads", "channels", "window"])
 
 
 class Padded(NamedTuple):

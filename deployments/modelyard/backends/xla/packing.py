@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
+from modelyard.backends.xla.rows import bucket_for
+
 # Attention costs the square of a row's width, so short texts share narrow rows.
 _SHARED_WIDTH = 64
 _CPU_WIDTHS = (16, 32, _SHARED_WIDTH, 96, 128, 192)
@@ -61,7 +63,7 @@ class Packer:
     def pack(self, lengths: Sequence[int]) -> Iterator[Block]:
         by_width = defaultdict(list)
         for row in self._fill_rows(lengths):
-            by_width[self._width_for(row.used)].append(row)
+            by_width[bucket_for(row.used, self.row_counts)].append(row)
         for width, rows in by_width.items():
             while rows:
                 count = self._row_count(width, len(rows))
@@ -79,16 +81,13 @@ class Packer:
         for text, length in sorted(enumerate(lengths), key=lambda item: -item[1]):
             row = next((row for row in rows if row.used + length <= row.width), None)
             if row is None:
-                rows.append(row := _Row(self._width_for(max(length, _SHARED_WIDTH))))
+                rows.append(row := _Row(bucket_for(max(length, _SHARED_WIDTH), self.row_counts)))
             row.spans.append(Span(text, row.used, length))
             row.used += length
         return rows
 
-    def _width_for(self, tokens: int) -> int:
-        return next(width for width in self.row_counts if width >= tokens)
-
     def _row_count(self, width: int, waiting: int) -> int:
         counts = self.row_counts[width]
         if self.pads_rows:
-            return next((count for count in counts if count >= waiting), counts[-1])
+            return bucket_for(min(waiting, counts[-1]), counts)
         return max(count for count in counts if count <= waiting)

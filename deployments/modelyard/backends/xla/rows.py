@@ -1,6 +1,6 @@
 """Running one row's function over a batch, in the way that suits the device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -24,5 +24,5 @@ def doubling_buckets(smallest: int, largest: int) -> tuple[int, ...]:
     return (smallest, *doubling_buckets(min(2 * smallest, largest), largest))
 
 
-def bucket_for(count: int, buckets: tuple[int, ...]) -> int:
+def bucket_for(count: int, buckets: Iterable[int]) -> int:
     return next(size for size in buckets if size >= count)

@@ -88,9 +88,6 @@ class WholeStepDecoder(XlaDecoder):
     def _steering(self, sequences: abc.Sequence[Sequence], rows: int) -> Any:
         return jax.device_put(steering_for(sequences, rows, self._vocabulary), self._everywhere)
 
-    def _warm_prefill(self, batch: Padded) -> None:
-        self._prefill(batch)
-
     def _warm_decode(self, batch: Padded) -> None:
         for is_plain in (True, False):
             self._decode(batch, [], is_plain)

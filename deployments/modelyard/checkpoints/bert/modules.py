@@ -15,6 +15,7 @@ from modelyard.checkpoints.safetensors_files import read_checkpoint
 from modelyard.checkpoints.unused import Warn, log_warning, report_weights
 from modelyard.core.errors import LoadError, excerpt
 from modelyard.core.tensors import Tensor
+from modelyard.models.heads import ACTIVATIONS
 from modelyard.models.pooling import POOLINGS, pool
 
 Step = Callable[[Tensor], Tensor]
@@ -27,11 +28,6 @@ _POOLING_FLAGS = {
     "pooling_mode_mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
     "pooling_mode_weightedmean_tokens": "weightedmean",
     "pooling_mode_lasttoken": "lasttoken",
-}
-_ACTIVATIONS: dict[str, Step] = {
-    "Identity": lambda vectors: vectors,
-    "Tanh": np.tanh,
-    "ReLU": lambda vectors: np.maximum(vectors, 0),
 }
 _UNSUPPORTED = "Export the model as a SavedModel, and serve it with `type: tensorflow`."
 
@@ -94,10 +90,9 @@ def read_modules(folder: Path, warn: Warn = log_warning) -> Modules:
 
 
 def _report_measure(settings: dict[str, Any], is_normalized: bool, warn: Warn) -> None:
+    measure = settings.get("similarity_fn_name") or "cosine"
     # Between vectors of one length, every measure ranks as the cosine does.
-    if (
-        measure := settings.get("similarity_fn_name") or "cosine"
-    ) != "cosine" and not is_normalized:
+    if measure != "cosine" and not is_normalized:
         warn(
             f"The model's similarity_fn_name is {excerpt(measure)}, and similarities are cosines. "
             "Compute that measure from its embeddings."
@@ -130,7 +125,7 @@ def _read_pooling(config: dict[str, Any], prompt: str) -> tuple[str, ...]:
 def _read_dense(folder: Path, warn: Warn) -> Step:
     config = read_json(folder / "config.json")
     name = config.get("activation_function", "Tanh").rpartition(".")[2]
-    if name not in _ACTIVATIONS:
+    if name not in ("Identity", "Tanh", "ReLU"):
         raise LoadError(f"The Dense activation {excerpt(name)} is not supported", _UNSUPPORTED)
     if config.get("use_residual"):
         raise LoadError("A Dense module with use_residual is not supported", _UNSUPPORTED)
@@ -141,7 +136,7 @@ def _read_dense(folder: Path, warn: Warn) -> Step:
     if config.get("bias", True):
         bias = checkpoint.require("linear.bias", shape[:1]).astype(np.float32)
     report_weights([f"{folder.name}/{unread}" for unread in checkpoint.unread()], warn)
-    return lambda vectors: _ACTIVATIONS[name](vectors @ weight.T + bias)
+    return lambda vectors: ACTIVATIONS[name.lower()](vectors @ weight.T + bias)
 
 
 def _normalize(vectors: Tensor) -> Tensor:

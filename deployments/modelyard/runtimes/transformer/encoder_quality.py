@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modelyard.core.tensors import Tensor
+from modelyard.models.pooling import cosines
 
 # The share of labels that change is well under this, since few texts lie near a boundary.
 MOST_LOGIT_ERROR = 0.02
@@ -18,8 +19,7 @@ class Sample(NamedTuple):
 
 
 def least_cosine(exact: Sample, rounded: Sample) -> float:
-    norms = np.linalg.norm(exact.vectors, axis=1) * np.linalg.norm(rounded.vectors, axis=1)
-    return float((np.vecdot(exact.vectors, rounded.vectors) / norms).min())
+    return float(cosines(exact.vectors, rounded.vectors).min())
 
 
 def logit_error(exact: Sample, rounded: Sample) -> float:

@@ -49,10 +49,8 @@ class PagedDecoder:
         for origin, destination in step.copies:
             backend.copy_page(origin, destination)
         if step.sources:
-            texts, pages = zip(
-                *((one.source, one.source_pages) for one in step.sources), strict=True
-            )
-            backend.encode(Batch.of_texts(texts, pages=pages))
+            pages = [one.source_pages for one in step.sources]
+            backend.encode(Batch.of_texts([one.source for one in step.sources], pages=pages))
 
         prefills = [
             (sequence, at, min(at + width, stop))

@@ -83,10 +83,8 @@ def choose_backend(
         return Sample(vectors, encoder.logits(head, inputs))
 
     def in_xla(placement: Placement) -> XlaEncoder:
-        style, placed = (
-            Style(placement.dtype, not placement.whole_steps),
-            put_layers(weights, placement),
-        )
+        style = Style(placement.dtype, not placement.whole_steps)
+        placed = put_layers(weights, placement)
         return XlaEncoder(bert.forward, placed, placement, tokenizer.max_tokens, style)
 
     if placement.tries_int8:
