@@ -30,7 +30,7 @@ _DAMAGE = (
     *(ValueError, LookupError, TypeError, AttributeError, OverflowError, RuntimeError),
     *(struct.error, zipfile.BadZipFile),
 )
-_FETCH_AGAIN = "Download or copy the checkpoint again."
+FETCH_AGAIN = "Download or copy the checkpoint again."
 _SAVE_AGAIN = "If you trust the file, load it with transformers and call `save_pretrained(DIR)`."
 
 
@@ -83,7 +83,7 @@ class SavedTensor:
             return np.asarray(np.ndarray(view.shape, dtype, data, strides=strides), order="C")
         except (OSError, ValueError) as error:
             raise LoadError(
-                f"Cannot read {self.file.name}: {summarize(error)}", _FETCH_AGAIN
+                f"Cannot read {self.file.name}: {summarize(error)}", FETCH_AGAIN
             ) from error
 
 
@@ -111,7 +111,7 @@ def list_tensors(file: Path) -> dict[str, SavedTensor]:
         raise LoadError(
             f"Cannot read {file.name}: it is cut short, damaged or not PyTorch's "
             f"({summarize(error)})",
-            _FETCH_AGAIN,
+            FETCH_AGAIN,
         ) from error
     if not tensors:
         raise LoadError(f"{file.name} is not a state dict: it has no named tensors", _SAVE_AGAIN)

@@ -11,11 +11,11 @@ import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, which safetensors then 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from modelyard.checkpoints.pytorch_files import SavedTensor, list_tensors
+from modelyard.checkpoints.config_file import MISMATCH
+from modelyard.checkpoints.pytorch_files import FETCH_AGAIN, SavedTensor, list_tensors
 from modelyard.core.errors import LoadError, summarize
 from modelyard.core.tensors import Tensor
 
-_FETCH_AGAIN = "Download or copy the checkpoint again."
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -51,12 +51,13 @@ class Checkpoint(Mapping[str, Tensor]):
 
     def require(self, name: str, shape: tuple[int, ...]) -> Tensor:
         """The tensor, or a `LoadError` if it is absent or has another shape."""
-        remedy = "Check that config.json and the weights belong to the same model."
         if name not in self:
-            raise LoadError(f"The checkpoint has no tensor {name}", remedy)
+            raise LoadError(f"The checkpoint has no tensor {name}", MISMATCH)
         tensor = self[name]
         if tensor.shape != shape:
-            raise LoadError(f"{name} has shape {tensor.shape}; the config implies {shape}", remedy)
+            raise LoadError(
+                f"{name} has shape {tensor.shape}; the config implies {shape}", MISMATCH
+            )
         self._required.add(name)
         return tensor
 
@@ -98,7 +99,7 @@ def _list(file: Path) -> Mapping[str, str | SavedTensor]:
         with safe_open(file, framework="numpy") as tensors:
             return {name: name for name in tensors.keys()}  # noqa: SIM118
     except (SafetensorError, OSError) as error:
-        raise LoadError(f"Cannot read {file.name}: {summarize(error)}", _FETCH_AGAIN) from error
+        raise LoadError(f"Cannot read {file.name}: {summarize(error)}", FETCH_AGAIN) from error
 
 
 def _weight_files(folder: Path) -> list[Path]:
@@ -118,4 +119,4 @@ def _shards(index: Path) -> list[Path]:
         shards = set(json.loads(index.read_bytes())["weight_map"].values())
         return [index.parent / Path(shard).name for shard in sorted(shards)]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise LoadError(f"Cannot read {index.name}: {summarize(error)}", _FETCH_AGAIN) from error
+        raise LoadError(f"Cannot read {index.name}: {summarize(error)}", FETCH_AGAIN) from error

@@ -17,6 +17,7 @@ _STEP = re.compile(r"checkpoint_(\d+)")
 _ORBAX_MARKS = ("_CHECKPOINT_METADATA", "_METADATA", "manifest.ocdbt", "state")
 _CONVERT = "Convert it to T5X's native format, or to Hugging Face safetensors."
 _COPY_AGAIN = "Copy the whole checkpoint again."
+NAME_ANOTHER = "Name a checkpoint of T5 1.0 or 1.1 whose layers are not scanned."
 _CHUNKED = "__msgpack_chunked_array__"
 
 
@@ -66,10 +67,7 @@ class NativeCheckpoint:
 
     def read(self, name: str) -> Tensor:
         if name not in self:
-            raise LoadError(
-                f"The T5X checkpoint has no array {name}",
-                "Name a checkpoint of T5 1.0 or 1.1 whose layers are not scanned.",
-            )
+            raise LoadError(f"The T5X checkpoint has no array {name}", NAME_ANOTHER)
         try:
             array = self._array(self._leaves[name])
         except (ValueError, LookupError, TypeError, AttributeError) as error:

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from itertools import count
 
 from modelyard.checkpoints.t5.config import Config
-from modelyard.checkpoints.t5.t5x_format import NativeCheckpoint
+from modelyard.checkpoints.t5.t5x_format import NAME_ANOTHER, NativeCheckpoint
 from modelyard.core.errors import LoadError
 from modelyard.core.tensors import Tensor
 
-_REMEDY = "Name a checkpoint of T5 1.0 or 1.1 whose layers are not scanned."
 _EMBEDDING = "target/token_embedder/embedding"
 _ATTENTION = {"q": "query", "k": "key", "v": "value", "o": "out"}
 _MLP = ("DenseReluDense", "pre_mlp_layer_norm", "mlp")
@@ -37,7 +36,7 @@ class T5xTensors:
         array = self._checkpoint.read(saved)
         array = array if saved == _EMBEDDING else array.T
         if array.shape != shape:
-            raise LoadError(f"{saved} does not fit the sizes of the other arrays", _REMEDY)
+            raise LoadError(f"{saved} does not fit the sizes of the other arrays", NAME_ANOTHER)
         self._required.add(saved)
         return array
 
@@ -67,7 +66,7 @@ class T5xTensors:
     def _sizes(self, name: str) -> tuple[int, ...]:
         shape = self._checkpoint.read(name).shape
         if len(shape) != 2 or 0 in shape:
-            raise LoadError(f"{name} has shape {shape}, and should be a matrix", _REMEDY)
+            raise LoadError(f"{name} has shape {shape}, and should be a matrix", NAME_ANOTHER)
         return shape
 
     def _layers(self, stack: str) -> int:

@@ -55,11 +55,9 @@ def read_model(tensors: Tensors, config: Config, warn: Warn = log_warning) -> De
         return Linear(np.concatenate([read(f"{module}.{part}", inner, width) for part in parts]))
 
     def sublayer(name: str, module: str, parts: str, attention: Attention) -> t5.AttentionSublayer:
-        inward, outward = (
-            joined(f"{name}.{module}", parts),
-            read(f"{name}.{module}.o", width, inner),
-        )
-        return t5.AttentionSublayer(norm(f"{name}.layer_norm"), inward, attention, Linear(outward))
+        inward = joined(f"{name}.{module}", parts)
+        outward = Linear(read(f"{name}.{module}.o", width, inner))
+        return t5.AttentionSublayer(norm(f"{name}.layer_norm"), inward, attention, outward)
 
     def feed_forward(name: str) -> t5.FeedForward:
         module, shape = f"{name}.DenseReluDense", (config.d_ff, width)
@@ -86,10 +84,8 @@ def read_model(tensors: Tensors, config: Config, warn: Warn = log_warning) -> De
         )
         for block in (f"encoder.block.{layer}" for layer in range(depths["encoder"]))
     ]
-    own, blocks = (
-        self_attention("decoder"),
-        [f"decoder.block.{n}" for n in range(depths["decoder"])],
-    )
+    own = self_attention("decoder")
+    blocks = [f"decoder.block.{layer}" for layer in range(depths["decoder"])]
     sources = [
         t5.SourceProjection(joined(f"{block}.layer.1.EncDecAttention", "kv"), cross)
         for block in blocks
