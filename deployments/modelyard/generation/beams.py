@@ -8,19 +8,10 @@ from typing import NamedTuple
 from modelyard.core.errors import InvalidRequest
 from modelyard.core.generation import MAX_LOGPROBS, GenerationRequest
 from modelyard.core.moved import formerly
+from modelyard.generation.conflicts import RULED_OUT, first_rival, given_fields
 from modelyard.generation.contract import Choice, LanguageModel, Sequence
 
-NOT_WITH_BEAMS = (
-    "temperature",
-    "top_p",
-    "top_k",
-    "stop",
-    "presence_penalty",
-    "frequency_penalty",
-    "repetition_penalty",
-    "already_generated",
-    "logit_bias",
-)
+NOT_WITH_BEAMS = RULED_OUT["num_beams"]
 
 
 class _Hypothesis(NamedTuple):
@@ -39,11 +30,8 @@ def check_beams(request: GenerationRequest, model: LanguageModel) -> None:
     if request.num_beams > most:
         reason = " (each takes a slot: see max_batch_size)" if most == model.slots else ""
         raise InvalidRequest(f"num_beams: expected at most {most}{reason}, got {request.num_beams}")
-    defaults = GenerationRequest(request.prompt)
-    given = replace(request, temperature=request.temperature or defaults.temperature)
-    for name in NOT_WITH_BEAMS:
-        if getattr(given, name) != getattr(defaults, name):
-            raise InvalidRequest(f"{name}: cannot be combined with num_beams {request.num_beams}")
+    if rival := first_rival(given_fields(request), "num_beams"):
+        raise InvalidRequest(f"{rival}: cannot be combined with num_beams {request.num_beams}")
 
 
 class BeamSearch:

@@ -14,6 +14,7 @@ import numpy as np
 
 from modelyard.core.errors import InferenceFailed, InvalidRequest
 from modelyard.core.generation import Conversation, GenerationRequest
+from modelyard.generation.conflicts import first_rival, given_fields
 from modelyard.generation.contract import Sequence
 from modelyard.generation.grammar_rules import Demand, Rules, unenforceable
 from modelyard.generation.grammar_trial import require_compilable
@@ -113,7 +114,9 @@ class Grammars:
             self._tokenizer(end_tokens)
 
     def start(self, sequence: Sequence, end_tokens: frozenset[int]) -> TokenMasks:
-        _refuse_what_would_break_it(sequence.request)
+        setting = "response_format" if sequence.request.json_schema else "tools"
+        if rival := first_rival(given_fields(sequence.request), setting):
+            raise InvalidRequest(f"{rival}: cannot be combined with {setting}")
         with self._lock:
             tokenizer = self._tokenizer(end_tokens)
         rules, matcher = self._compiled(Demand.of(sequence.request), tokenizer)
@@ -156,18 +159,6 @@ class _Adapter:
 
     def __call__(self, text: bytes) -> list[int]:
         return self._encode(text.decode())
-
-
-def _refuse_what_would_break_it(request: GenerationRequest) -> None:
-    given = {
-        "stop": request.stop and request.json_schema,
-        "echo": request.echo,
-        "ignore_eos": request.ignore_eos,
-        "num_beams": request.num_beams > 1,
-    }
-    if name := next((name for name, is_given in given.items() if is_given), None):
-        other = "response_format" if request.json_schema else "tools"
-        raise InvalidRequest(f"{name}: cannot be combined with {other}")
 
 
 def _cause(matcher: Any) -> str:

@@ -3,7 +3,7 @@
 import math
 import queue
 from collections import abc
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -13,6 +13,7 @@ from modelyard.core.errors import InvalidRequest, ModelyardError
 from modelyard.core.generation import Conversation, GenerationRequest, Piece
 from modelyard.generation.beams import BeamSearch, check_beams
 from modelyard.generation.completion import Completion
+from modelyard.generation.conflicts import given_fields
 from modelyard.generation.contract import ChatTemplate, PagedModel, Sequence, SlotModel, Tokenizer
 from modelyard.generation.defaults import usable_defaults
 from modelyard.generation.engine import Engine
@@ -66,9 +67,7 @@ class EngineRuntime:
 
     def prepare(self, request: GenerationRequest, sink: Sink) -> Job:
         if self._defaults:
-            names = {field.name for field in fields(request)} - request.unset
-            given = {name: getattr(request, name) for name in names}
-            given["tools"] = getattr(request.prompt, "functions", ())
+            given = given_fields(request, request.unset)
             request = replace(request, **usable_defaults(self._defaults, given))
         if "" in request.stop:
             raise InvalidRequest("stop: expected text, got an empty string")

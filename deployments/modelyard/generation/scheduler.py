@@ -131,7 +131,7 @@ class Scheduler:
         admitted: list[Job] = []
         tokens = 0
         while job := self._next_waiting():
-            beams = job.sequence.request.num_beams
+            beams = job.request.num_beams
             tokens += job.prefill_tokens
             if (admitted and tokens > self._prompt_tokens_per_turn) or not self._make_room(job):
                 break
@@ -182,7 +182,7 @@ class Scheduler:
         kept = {holder.submission: holder for holder in holders}
         spare = [holder for holder in holders if holder is not kept[holder.submission]]
         slots = len(self._free) + sum(len(holder.slots) for holder in spare)
-        if job.submission in kept or job.sequence.request.num_beams > slots:
+        if job.submission in kept or job.request.num_beams > slots:
             return False
         for holder in spare:
             self._preempt(holder)
@@ -191,7 +191,7 @@ class Scheduler:
         return False
 
     def _open(self, job: Job) -> bool:
-        if job.sequence.request.num_beams > len(self._free):
+        if job.request.num_beams > len(self._free):
             return False
         # Without a page to spare for each running job, one would soon be preempted.
         return not self._tables or self._tables.open(job.sequences, headroom=len(self._holders))
