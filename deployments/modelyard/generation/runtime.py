@@ -10,7 +10,7 @@ from typing import Any
 
 from modelyard.core.contracts import Sink, core_groups_of
 from modelyard.core.errors import InvalidRequest, ModelyardError
-from modelyard.core.generation import Conversation, GenerationRequest, Piece
+from modelyard.core.generation import Conversation, GenerationRequest, Piece, Prompt
 from modelyard.generation.beams import BeamSearch, check_beams
 from modelyard.generation.completion import Completion
 from modelyard.generation.conflicts import given_fields
@@ -64,6 +64,7 @@ class EngineRuntime:
         self._decoder_start = decoder_start
         self._engine = Engine(model)
         self._core_groups: list[EngineRuntime] = []
+        self._last_prompt: tuple[Prompt | None, tuple[int, ...]] = None, ()
 
     def prepare(self, request: GenerationRequest, sink: Sink) -> Job:
         if self._defaults:
@@ -74,13 +75,9 @@ class EngineRuntime:
         if request.echo and self._decoder_start is not None:
             raise InvalidRequest("echo: this model answers its prompt, and does not continue it")
         check_beams(request, self._model)
-        chat, end_tokens = None, self._model.end_tokens
-        if isinstance(request.prompt, Conversation):
-            chat, tokens = self._encode_conversation(request.prompt)
-            end_tokens |= chat.end_tokens
-        else:
-            tokens = self._prompt_tokens(request.prompt, "prompt")
-        source, prompt = self._route(tokens)
+        source, prompt = self._route(self._shared_tokens(request.prompt))
+        chat = self.chat if isinstance(request.prompt, Conversation) else None
+        end_tokens = self._model.end_tokens.union(chat.end_tokens if chat else ())
         request = self._settled(request, 0 if source else len(prompt))
 
         scored = request.echo and request.logprobs is not None and not request.already_generated
@@ -182,7 +179,20 @@ class EngineRuntime:
         """What the encoder reads, and what the decoder begins with."""
         return ((), tokens) if self._decoder_start is None else (tokens, (self._decoder_start,))
 
-    def _prompt_tokens(self, prompt: str | tuple[int, ...], field: str) -> tuple[int, ...]:
+    def _shared_tokens(self, prompt: Prompt) -> tuple[int, ...]:
+        """A prompt's `n` choices come in turn with one object, and it is tokenised once.
+
+        An equal prompt does not count, or its speed would tell one caller what another sent.
+        """
+        last, tokens = self._last_prompt
+        if prompt is not last:
+            tokens = self._prompt_tokens(prompt, "prompt")
+            self._last_prompt = prompt, tokens
+        return tokens
+
+    def _prompt_tokens(self, prompt: Prompt, field: str) -> tuple[int, ...]:
+        if isinstance(prompt, Conversation):
+            return self._encode_conversation(prompt)
         tokens = self._encode(prompt, field) if isinstance(prompt, str) else tuple(prompt)
         if tokens:
             return tokens
@@ -194,14 +204,14 @@ class EngineRuntime:
         self._check_text(field, text)
         return tuple(self._tokenizer.encode(text, continuation=continuation))
 
-    def _encode_conversation(self, talk: Conversation) -> tuple[ChatTemplate, tuple[int, ...]]:
+    def _encode_conversation(self, talk: Conversation) -> tuple[int, ...]:
         if self.chat is None:
             raise InvalidRequest(
                 "This model has no chat template. Send it a prompt, at /v1/completions, or choose "
                 "a checkpoint that was tuned for chat."
             )
         self._check_text("messages", talk.variables, _JSON_CHARACTERS)
-        return self.chat, tuple(self.chat.encode(talk, partial(self._check_text, "messages")))
+        return tuple(self.chat.encode(talk, partial(self._check_text, "messages")))
 
     def _check_text(self, field: str, text: str, slack: int = 1) -> None:
         per_token = slack * self._tokenizer.max_token_characters
