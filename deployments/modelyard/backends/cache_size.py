@@ -1,4 +1,4 @@
-"""How many pages a language model's cache gets."""
+"""How many pages a language model's cache gets, and how many slots those can serve."""
 
 import math
 from contextlib import suppress
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from modelyard.core.contracts import LoadOptions
+from modelyard.core.generation import MAX_LOGPROBS
 from modelyard.generation.pages import PAGE, pages_for
 from modelyard.models.operations import Decoder
 
@@ -17,6 +18,8 @@ _HOST_SHARE = 0.5
 _CARD_SHARE = 0.75
 # A CPU's page takes memory only once it is written, so prefixes may fill only part of the cache.
 _IDLE_TOKENS_ON_HOST = 8192
+# With fewer for each, full slots would keep preempting one another.
+_TOKENS_FOR_A_SLOT = 512
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -41,6 +44,15 @@ def size_cache(model: Decoder, page_bytes: int, device: Any, options: LoadOption
     # Sources seldom repeat, and only a whole one could be used again.
     context = min(model.context, (pages // tables) * PAGE - 1)
     return CacheSize(pages, 0 if model.encode else idle, context)
+
+
+def count_slots(model: Decoder, cache: CacheSize, options: LoadOptions) -> int:
+    if not options.slots_follow_cache:
+        return options.max_batch_size
+    tables = 2 if model.encode else 1
+    held = cache.pages // (tables * pages_for(min(cache.context, _TOKENS_FOR_A_SLOT)))
+    # Each beam takes a slot, and the widest search must still run.
+    return min(max(held, MAX_LOGPROBS), options.max_batch_size)
 
 
 def table_pages(context: int) -> int:

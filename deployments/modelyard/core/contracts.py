@@ -56,6 +56,8 @@ class LoadOptions:
     """What pip installs, in an environment of its own, for a model's Python code."""
     handler: bool | str = False
     """Whether the code in an MXNet archive may run, or which entry point of it."""
+    slots_follow_cache: bool = False
+    """Whether a language model takes fewer slots than `max_batch_size` if its cache is small."""
 
 
 TextTask = Literal["embed", "classify", "rerank", "tag"]

@@ -40,6 +40,7 @@ def load_runtime(
     path = fetched(source, check_config=fits, formats=formats)
     options = LoadOptions(
         max_batch_size=config.batch_size_on(gpu),
+        slots_follow_cache=bool(gpu) and config.max_batch_size is None,
         precision=config.precision,
         gpu=bool(gpu),
         gpu_share=min(gpu, 1) or 1,

@@ -8,7 +8,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from modelyard.backends.cache_size import size_cache
+from modelyard.backends.cache_size import count_slots, size_cache
 from modelyard.backends.contract import SCORED_AT_ONCE, Batch, Chosen
 from modelyard.backends.int8 import cached, draw
 from modelyard.backends.int8.encoder import TOKENS_AT_ONCE, text_groups
@@ -33,10 +33,11 @@ class Int8Decoder:
         self._model, self.matrices = convert_layers(model)
         self._head, layer = self._model.head, model.attention
         self._threads = usable_threads(numba.config.NUMBA_NUM_THREADS, options.threads)
-        # Only log-probabilities, which JAX computes, need fixed shapes.
-        self._buckets = doubling_buckets(1, options.max_batch_size)
         entry_bytes = layer.key_value_heads * 2 * 2 * cached.shorts_for(layer.channels)
         self.cache_size = size_cache(model, model.layers * PAGE * entry_bytes, device, options)
+        self.slots = count_slots(model, self.cache_size, options)
+        # Only log-probabilities, which JAX computes, need fixed shapes.
+        self._buckets = doubling_buckets(1, self.slots)
         self._allocate()
 
     def compile(self) -> None:

@@ -32,9 +32,9 @@ class ByLayerDecoder(XlaDecoder):
         # A CPU is at full speed by 128 tokens. With an encoder, only scoring has much to prefill.
         prefills = (4,) if self.model.encode else (1, 2, 4, 8)
         # A product of one row is slower than one of two, and up to 16 cost little more.
-        decodes = doubling_buckets(2, self._slots)
-        if self._slots > 16:
-            decodes = (4, *doubling_buckets(16, self._slots))
+        decodes = doubling_buckets(2, self.slots)
+        if self.slots > 16:
+            decodes = (4, *doubling_buckets(16, self.slots))
         return Shapes(self.row_tokens, {most_pages: prefills}), Shapes(1, {most_pages: decodes})
 
     def _prefill(self, batch: Padded, depth: int | None = None) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from modelyard.backends.cache_size import size_cache, table_pages
+from modelyard.backends.cache_size import count_slots, size_cache, table_pages
 from modelyard.backends.contract import SCORED_AT_ONCE, Batch, Chosen
 from modelyard.backends.xla.attention import cache_layout
 from modelyard.backends.xla.device import Placement
@@ -37,13 +37,14 @@ class XlaDecoder(ABC):
 
     def __init__(self, model: Decoder, placement: Placement, options: LoadOptions) -> None:
         self.model = model = put_layers(model, placement)
-        self._everywhere, self._slots = placement.everywhere, options.max_batch_size
+        self._everywhere = placement.everywhere
         for_cpu = not placement.whole_steps
         self._style = Style(placement.dtype, for_cpu, for_cpu, for_cpu)
 
         page = cache_layout(1, model.attention, placement.dtype)
         page_bytes = model.layers * page.size * page.dtype.itemsize
         self.cache_size = size_cache(model, page_bytes, placement.device, options)
+        self.slots = count_slots(model, self.cache_size, options)
         self._layout = cache_layout(self.cache_size.pages, model.attention, placement.dtype)
         self._prefills, self._decodes = self._shapes(table_pages(self.cache_size.context))
         self._caches: list[Any] = []

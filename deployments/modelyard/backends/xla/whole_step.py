@@ -46,7 +46,7 @@ class WholeStepDecoder(XlaDecoder):
 
     def reset(self) -> None:
         super().reset()
-        self._last_tokens = jax.device_put(np.zeros(self._slots, np.int32), self._everywhere)
+        self._last_tokens = jax.device_put(np.zeros(self.slots, np.int32), self._everywhere)
 
     def score(self, states: Tensor, tokens: Tensor) -> Chosen:
         return Chosen(len(tokens), tokens, self._score_program(self.model.head, states, tokens))
@@ -61,8 +61,8 @@ class WholeStepDecoder(XlaDecoder):
             }
             return Shapes(row_tokens, fitting)
 
-        prefills = _fourfold(4, min(self.chunk_tokens[1] // PAGE, most_pages * self._slots))
-        return shapes(PAGE, prefills), shapes(1, _fourfold(1, self._slots))
+        prefills = _fourfold(4, min(self.chunk_tokens[1] // PAGE, most_pages * self.slots))
+        return shapes(PAGE, prefills), shapes(1, _fourfold(1, self.slots))
 
     def _prefill(self, batch: Padded) -> Any:
         states, self._caches[:] = self.prefill_program(self.model.weights, self._caches, batch)
