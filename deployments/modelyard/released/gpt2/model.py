@@ -1,19 +1,11 @@
 """GPT-2 as the engine's `SlotModel`."""
 
-from modelyard.core.errors import InvalidRequest
 from modelyard.generation.contract import Occupant
+from modelyard.generation.fit import require_context
 from modelyard.released.decoder import Decoder
 
 
 class Gpt2Model(Decoder):
     def check(self, occupant: Occupant) -> None:
-        prompt, max_tokens = occupant.prompt, occupant.request.max_tokens
-        context = self.max_prompt_tokens
-        if len(prompt) + max_tokens > context:
-            asked = f"{len(prompt)} tokens"
-            if max_tokens:
-                asked += f" plus max_tokens {max_tokens} make {len(prompt) + max_tokens}, which"
-            raise InvalidRequest(
-                f"The prompt's {asked} cannot fit the model's context of {context} tokens"
-            )
+        require_context(occupant, self.max_prompt_tokens)
         super().check(occupant)
