@@ -187,6 +187,7 @@ class EngineRuntime:
         last, tokens = self._last_prompt
         if prompt is not last:
             tokens = self._prompt_tokens(prompt, "prompt")
+        if isinstance(prompt, str | Conversation):
             self._last_prompt = prompt, tokens
         return tokens
 
