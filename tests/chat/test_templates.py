@@ -4,7 +4,7 @@ from transformers import LlamaConfig
 from modelyard.checkpoints.chat_template import read_chat_template
 from modelyard.checkpoints.tokenizer import CheckpointTokenizer
 from modelyard.core.errors import InvalidRequest
-from modelyard.core.generation import GenerationRequest
+from modelyard.core.generation import Choices, GenerationRequest
 from modelyard.generation.runtime import EngineRuntime
 from tests.fixtures.chat import CONTEXT, END, START, TURN, chat_request, write_tiny_chat
 from tests.fixtures.completions import check_resumes_at_every_cut, complete
@@ -22,6 +22,18 @@ def test_roles_parts_and_variables_reach_the_template(runtime):
     assert runtime._tokenizer.decode(prompt_of(runtime, request)) == (
         "<start>system\nBe brief<turn><start>user\none\ntwo<turn><start>assistant\nGladly"
     )
+
+
+def test_the_choices_of_one_request_are_rendered_once_and_another_request_anew(
+    runtime, monkeypatch
+):
+    rendered, encode = [], runtime.chat.encode
+    monkeypatch.setattr(runtime.chat, "encode", lambda *call: rendered.append(1) or encode(*call))
+    first, same, other = chat_request("one"), chat_request("one"), chat_request("two")
+    choices = Choices([first.prompt, same.prompt, other.prompt], 3, first, False)
+    prompts = [runtime._tokenizer.decode(prompt_of(runtime, choice)) for choice in choices]
+    assert [prompt.split()[1][:3] for prompt in prompts] == ["one"] * 6 + ["two"] * 3
+    assert len(rendered) == 3
 
 
 def test_a_special_token_that_a_user_spells_out_stays_text(runtime):

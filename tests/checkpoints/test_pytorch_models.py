@@ -18,6 +18,7 @@ from modelyard.inspection.detection import detect_type
 from modelyard.models.operations import map_layers
 from modelyard.offline import infer
 from modelyard.sources.fetch import fetch
+from tests.fixtures.compiling import compiling_on_demand
 from tests.fixtures.isolation import REPOSITORY
 from tests.fixtures.offline_jobs import read_records, write_config, write_records
 from tests.fixtures.pytorch_files import STORED, WRITERS, write_with_pytorch_weights
@@ -69,7 +70,8 @@ def test_a_job_embeds_as_sentence_transformers_does_and_notices_new_weights(tmp_
         tmp_path, m={"type": "bert", "source": str(folder), "precision": "float32"}
     )
     job = "m", "embed", write_records(tmp_path / "in.jsonl", TEXTS[:4]), tmp_path / "out"
-    infer(*job, config=config, workers=0)
+    with compiling_on_demand():
+        infer(*job, config=config, workers=0)
     [output] = (tmp_path / "out").glob("*.jsonl-00000-of-00001")
     vectors = [record["embedding"] for record in read_records(output)]
     np.testing.assert_allclose(vectors, expected("bert")["tiny"]["dense"][:4], atol=1e-4)

@@ -15,7 +15,7 @@ from tests.fixtures.compiling import compiling_on_demand
 from tests.fixtures.completions import complete
 from tests.fixtures.gpt2 import END, write_tiny_gpt2
 from tests.fixtures.t5 import write_tiny_t5
-from tests.fixtures.tiny_bert import TEXTS, write_tiny_bert
+from tests.fixtures.tiny_bert import CASES, TEXTS, write_tiny_bert
 
 SETTINGS = [{}, {"top_p": 0.8}, {"top_k": 9, "repetition_penalty": 1.3}, {"num_beams": 2}]
 REQUESTS = [
@@ -87,11 +87,15 @@ def test_a_seed_gives_the_text_that_it_gave(tmp_path, kind, precision):
             )
 
 
-def test_the_released_encoder_gives_the_same_vectors(tmp_path):
-    from modelyard.runtimes.bert import config, encoder, modules, packing, weights
+@pytest.mark.parametrize(
+    ("precision", "case"), [("float32", "plain"), ("int8", "dense"), ("int8", "mpnet")]
+)
+def test_the_released_encoder_gives_the_same_vectors(tmp_path, precision, case):
+    from modelyard.runtimes.bert import config, encoder, int8_encoder, modules, packing, weights
 
-    options = LoadOptions(precision="float32")
-    runtime = RUNTIMES["bert"].load(write_tiny_bert(tmp_path), options)
+    options = LoadOptions(precision=precision)
+    with compiling_on_demand():
+        runtime = RUNTIMES["bert"].load(write_tiny_bert(tmp_path, **CASES[case]), options)
     inputs, _ = runtime.text.encode(TEXTS, True)
     sizes = config.EncoderConfig.read(tmp_path)
     old = encoder.Encoder(
@@ -100,5 +104,7 @@ def test_the_released_encoder_gives_the_same_vectors(tmp_path):
         modules.read_modules(tmp_path),
         packing.Packer.for_device(sizes.max_tokens, is_cpu=True),
     )
+    if precision == "int8":
+        old = int8_encoder.quantized(old, runtime._tokenizer, precision)
     now = runtime.predict("tokens", inputs)["embeddings"]
     np.testing.assert_allclose(now, old.embed(inputs["input_ids"], inputs["lengths"]), atol=1e-5)

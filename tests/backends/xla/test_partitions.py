@@ -115,7 +115,8 @@ def test_partitioned_beam_search_equals_transformers(found):
 
 
 def test_a_partitioned_encoder_equals_a_whole_one(found, root):
-    whole = embed(load("bert", root / "bert", 1))
+    with compiling_on_demand():
+        whole = embed(load("bert", root / "bert", 1))
     np.testing.assert_allclose(found["bert"]["vectors"], whole, atol=1e-5)
 
 
