@@ -10,7 +10,7 @@ from modelyard.core.tensors import pack_all, string_tensor, unpack_all
 from tests.fixtures.saved_models import half_plus_two
 from tests.fixtures.tflite_models import half_plus_two_tflite
 from tests.fixtures.tiny_bert import write_tiny_bert
-from tests.fixtures.tiny_heads import write_tiny_head
+from tests.fixtures.tiny_heads import HEADS, write_tiny_head
 
 # From text to text, around y = x / 2 + 2.
 AROUND = """
@@ -101,13 +101,13 @@ def test_embeddings_go_through_both_hooks(tmp_path, write, load):
     text = plain.runtime.text
     hooks = """
         def preprocess(inputs):
-            return {name: tensor[:, :2] for name, tensor in inputs.items()}
+            return inputs | {"lengths": inputs["lengths"] - 1}
         def postprocess(outputs):
             return {name: -tensor for name, tensor in outputs.items()}
     """
     hooked = load(folder, "bert", precision="float32", hooks=write("hooks.py", hooks).name)
     encoded, _ = text.encode(["a b c"], False)
-    cut = PredictCall(pack_all({name: t[:, :2] for name, t in encoded.items()}), text.signature)
+    cut = PredictCall(pack_all(encoded | {"lengths": encoded["lengths"] - 1}), text.signature)
     expected = -unpack_all(plain.answer(cut).outputs)[text.output]
     vectors = hooked.answer(EmbedCall(("a b c",), False)).vectors.unpack()
     np.testing.assert_allclose(vectors, expected, atol=1e-6)
@@ -125,7 +125,7 @@ def test_labels_are_chosen_after_postprocess_and_must_still_fit(tmp_path, write,
     """
     folder = write_tiny_head(tmp_path / "bert", "bert", "single")
     model = load(folder, "bert", precision="float32", hooks=write("hooks.py", hooks).name)
-    call, labels = ClassifyCall(("a",), False, 1), model.runtime.text.labels
+    call, labels = ClassifyCall(("a",), False, 1), HEADS["single"]["labels"]
     ((best,),) = model.answer(call).rows()
     assert (best.label, best.score) == (labels[-1], len(labels) - 1)
     with pytest.raises(InferenceFailed, match="labels, but gave 1 scores"):
