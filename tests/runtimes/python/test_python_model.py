@@ -164,7 +164,7 @@ def test_an_archive_loads_with_a_pickle_of_its_own_class(write_model, load):
     ],
 )
 def test_a_file_is_read_as_python_reads_it(write_model, load, saved):
-    file = write_model("return {'y': ['''é\n''']}")
+    file = write_model("return {'y': ['''é\n''']}", name="MODEL.PY")
     file.write_bytes(saved(file.read_text(encoding="utf-8")))
     assert load(file)(x=np.ones(1))["y"].tolist() == ["é\n".encode()]
 

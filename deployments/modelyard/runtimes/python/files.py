@@ -29,7 +29,7 @@ class SourceFile:
 
 def is_python_model(path: Path) -> bool:
     """Any Python file counts, so that a fault in it is reported as that, not as a wrong type."""
-    return path.suffix == ".py" if path.is_file() else (path / MODEL_FILE).is_file()
+    return path.suffix.lower() == ".py" if path.is_file() else (path / MODEL_FILE).is_file()
 
 
 def read_model(path: Path) -> SourceFile:
