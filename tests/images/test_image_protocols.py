@@ -15,7 +15,16 @@ from typer.testing import CliRunner
 from modelyard.cli.main import app
 from modelyard.core.errors import ConfigError
 from modelyard.offline import infer
-from tests.fixtures.images import LABELS, logits, onnx_file, photo, saved, softmax, write_files
+from tests.fixtures.images import (
+    LABELS,
+    logits,
+    onnx_file,
+    photo,
+    saved,
+    softmax,
+    stock_vision_files,
+    write_files,
+)
 from tests.fixtures.offline_jobs import read_records, write_config, write_records
 from tests.released.without_ray import serving
 
@@ -49,6 +58,13 @@ def folder(tmp_path_factory):
     write_files(folder / "vit", CHECKPOINT | {"model.onnx": onnx_file()})
     write_files(folder / "means", {"model.py": MEANS})
     write_files(folder / "itself", CHECKPOINT | {"model.py": DECODES_ITSELF})
+    vit = CHECKPOINT | {"model.onnx": onnx_file()}
+    plain = CHECKPOINT["preprocessor_config.json"] | {"do_normalize": False}
+    write_files(folder / "two" / "1", vit)
+    write_files(folder / "two" / "2", vit | {"preprocessor_config.json": plain})
+    write_files(folder / "gap", vit | {"synset.txt": "ant\n\nbee"})
+    stock = {name: file for name, file in stock_vision_files().items() if name[:5] != "model"}
+    write_files(folder / "short", stock | {"model.onnx": onnx_file(), "synset.txt": "ant\nbee"})
     return folder
 
 
@@ -56,7 +72,7 @@ def folder(tmp_path_factory):
 def http(folder):
     config = write_config(
         folder,
-        vit={"type": "onnx", "source": str(folder / "vit")},
+        **{n: {"type": "onnx", "source": str(folder / n)} for n in ("vit", "two", "gap", "short")},
         means={"type": "python", "source": str(folder / "means"), "image": {"size": [12, 16]}},
         itself={"type": "python", "source": str(folder / "itself")},
     )
@@ -89,6 +105,22 @@ def test_a_raw_body_gets_the_checkpoints_labels_with_probabilities(http):
     expected = softmax(logits(PIXELS))[0]
     assert [one["class"] for one in best] == [LABELS[i] for i in np.argsort(-expected)[:5]]
     np.testing.assert_allclose([one["probability"] for one in best], -np.sort(-expected)[:5], 1e-5)
+
+
+def test_each_version_has_its_own_settings(http):
+    for version, pixels in ((1, PIXELS), (2, PIXELS / 2 + 0.5)):
+        got = predictions(http, f"two/versions/{version}", B64)
+        np.testing.assert_allclose(got, logits(pixels), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("model", "words"), [("gap", "Line 2 of synset.txt is blank"), ("short", "a line a score")]
+)
+def test_a_client_that_expects_labels_never_gets_bare_scores(http, model, words):
+    answer = http.post(f"/predictions/{model}", content=FILES[0])
+    assert answer.status_code == 400
+    assert words in answer.json()["message"]
+    assert np.shape(predictions(http, model, B64)) == (2, len(LABELS))
 
 
 def test_python_code_gets_pixels_only_where_the_config_asks(http):

@@ -5,8 +5,10 @@ import json
 import numpy as np
 import pytest
 
+from modelyard.config.schema import Limits, parse_model
 from modelyard.core.contracts import LoadOptions
 from modelyard.core.errors import LoadError
+from modelyard.offline.model import ChosenModel
 from modelyard.runtimes.mxnet.native.runtime import load
 from tests.fixtures.images import SHAPE, write_files
 
@@ -39,6 +41,21 @@ def test_a_handler_gets_no_request_that_no_client_sent(server):
 )
 def test_parts_have_the_types_that_multi_model_server_gave(server, sent, parts):
     assert echo(server, **sent).json()["parts"] == {name: repr(v) for name, v in parts.items()}
+
+
+def test_a_get_gives_it_the_query(server):
+    assert server.http.get("/echo/predict?data=a").json()["parts"]["data"] == "bytearray(b'a')"
+
+
+def test_a_job_knows_a_script_outside_the_archive_by_its_content(tmp_path):
+    write_files(tmp_path, {"model/weights": "1"})
+    keys = {"source": str(tmp_path / "model"), "handler": f"{tmp_path}/serve.py:handle"}
+    model = ChosenModel("m", parse_model({"type": "mxnet", **keys}), Limits(), 1, keys["source"])
+    identities = []
+    for code in ("top = 5", "top = 3"):
+        write_files(tmp_path, {"serve.py": code})
+        identities.append(model.identity(print))
+    assert identities[0] != identities[1]
 
 
 def test_it_sets_its_answers_status_and_type_and_sees_no_api_key(server):

@@ -10,7 +10,7 @@ from modelyard.config.images import ImageConfig
 from modelyard.config.schema import ModelConfig
 from modelyard.core.contracts import TensorRuntime
 from modelyard.core.errors import LoadError
-from modelyard.core.signatures import Signature
+from modelyard.core.signatures import LABELS_SIGNATURE, Signature
 from modelyard.core.tensors import STRING, Tensors
 from modelyard.hosting.image_settings import (
     FILES_REMEDY,
@@ -33,6 +33,8 @@ class Conventions:
     why_no_images: str = "To have images decoded, give the model an `image` key in its config."
     why_no_invocations: str | None = None
     """Set where an archive's own code would have answered otherwise than the graph alone."""
+    why_no_labels: str | None = None
+    """Set where a client that sends an image expects labels, and would get bare scores."""
     declared_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
 
@@ -105,7 +107,7 @@ def _read_conventions(
         from_files = recipe_in(folder, is_stock) if image.from_files else None
         if not (asked or from_files):
             return conventions, runtime
-        labelled = with_top_labels(runtime, folder, warn)
+        labelled, why_no_labels = _with_labels(runtime, folder, is_stock, warn)
         images = image_interface(labelled, image, from_files, asked)
     except (Unusable, LoadError) as error:
         cause = error.cause if isinstance(error, LoadError) else error
@@ -114,7 +116,22 @@ def _read_conventions(
             raise LoadError(f"It cannot take images: {cause}", remedy) from None
         warn(why := f"The model takes tensors, but no images: {cause}. {FILES_REMEDY}")
         return replace(conventions, why_no_images=why), runtime
-    return replace(conventions, images=images), labelled
+    return replace(conventions, images=images, why_no_labels=why_no_labels), labelled
+
+
+def _with_labels(
+    runtime: TensorRuntime, folder: Path, is_stock: bool, warn: Callable[[str], None]
+) -> tuple[TensorRuntime, str | None]:
+    try:
+        labelled = with_top_labels(runtime, folder, warn)
+    except LoadError as error:
+        why = f"The model's labels cannot be read: {error}"
+    else:
+        if not is_stock or LABELS_SIGNATURE in labelled.signatures:
+            return labelled, None
+        why = "The stock vision handler needs one output, and a synset.txt with a line a score."
+    warn(why)
+    return runtime, why
 
 
 def _examine_handler(folder: Path, config: ModelConfig) -> tuple[bool, str | None]:

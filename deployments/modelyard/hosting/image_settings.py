@@ -14,8 +14,8 @@ from modelyard.runtimes.images.preprocessor_config import PREPROCESSOR_FILE, rea
 from modelyard.runtimes.images.recipe import Layout, Recipe, Unusable
 from modelyard.runtimes.model_archive import declared_inputs
 from modelyard.runtimes.text_files import read_json
-from modelyard.sources.model_files import ONNX
 from modelyard.runtimes.text_form import LABEL_FILES
+from modelyard.sources.model_files import ONNX
 
 FILES_REMEDY = "Describe the steps in the model's `image` key, with `from_files: false`."
 

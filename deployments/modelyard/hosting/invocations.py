@@ -26,10 +26,12 @@ def as_prediction(
         inputs = {
             spec.name: _input(spec, call, signature, conventions) for spec in signature.inputs
         }
-    labelled = signatures.get(LABELS_SIGNATURE)
-    if labelled and [spec.name for spec in labelled.outputs] == ["labels", "scores"]:
-        strings = {name: one.unpack() for name, one in inputs.items() if one.dtype == STRING}
-        if any(conventions.images.takes(labelled, *named) for named in strings.items()):
+    strings = {name: one.unpack() for name, one in inputs.items() if one.dtype == STRING}
+    if any(conventions.images.takes(signature, *named) for named in strings.items()):
+        if conventions.why_no_labels:
+            raise InvalidRequest(conventions.why_no_labels)
+        labelled = signatures.get(LABELS_SIGNATURE)
+        if labelled and [spec.name for spec in labelled.outputs] == ["labels", "scores"]:
             return PredictCall(inputs, LABELS_SIGNATURE)
     return PredictCall(inputs, signature.name)
 

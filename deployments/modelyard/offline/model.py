@@ -20,6 +20,7 @@ from modelyard.hosting.image_settings import files_for_images
 from modelyard.offline.folder import is_job_file
 from modelyard.offline.settings import EMBEDDING_OPTIONS, Settings
 from modelyard.runtimes.architectures import require_type
+from modelyard.runtimes.model_archive import script_outside
 from modelyard.runtimes.python.files import code_beside
 from modelyard.runtimes.registry import call_hook
 from modelyard.sources.fetch import fetch
@@ -54,6 +55,8 @@ class ChosenModel:
         if (hook := self.config.runtime.side_files) and paths["weights"].is_file():
             paths |= call_hook(hook, paths["weights"])
         paths |= files_for_images(paths["weights"])
+        if script := script_outside(self.config.handler):
+            paths["handler script"] = script
         if self.config.hooks:
             paths["hooks"] = fetched(self.config.hooks)
             paths |= code_beside(paths["hooks"])

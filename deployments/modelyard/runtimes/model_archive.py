@@ -64,6 +64,12 @@ def chosen_handler(folder: Path, entry: bool | str) -> Handler:
     return handler
 
 
+def script_outside(entry: bool | str) -> Path | None:
+    """The file that the config's `handler` names by an absolute path."""
+    is_absolute = isinstance(entry, str) and entry.startswith("/")
+    return _module_file(_split(str(entry))[0], Path("/")) if is_absolute else None
+
+
 def _named_handler(folder: Path, entry: str) -> Handler:
     """`entry` is FILE or MODULE, and perhaps `:FUNCTION`. A relative one is in the archive."""
     module, function = _split(entry)

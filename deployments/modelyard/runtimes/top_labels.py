@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from modelyard.core.contracts import TensorRuntime
-from modelyard.core.errors import InferenceFailed, LoadError
+from modelyard.core.errors import InferenceFailed
 from modelyard.core.signatures import DEFAULT_SIGNATURE, Signature, TensorSpec
 from modelyard.core.signatures import LABELS_SIGNATURE as LABELS_SIGNATURE
 from modelyard.core.tensors import STRING, Tensor, Tensors, string_tensor
 from modelyard.runtimes.text_files import read_json
-from modelyard.runtimes.text_form import read_labels
+from modelyard.runtimes.text_form import LABEL_FILES, read_labels
 
 _KEPT = 5  # As multi-model-server's image services answer.
 
@@ -70,21 +70,24 @@ class TopLabels:
 def with_top_labels(
     model: TensorRuntime, folder: Path, warn: Callable[[str], None]
 ) -> TensorRuntime:
-    """The model as it is, unless the folder has a label for each score of its only output."""
+    """The model as it is, unless the folder has a label for each score of its only output.
+
+    Raises `LoadError` for a file of labels that cannot be read.
+    """
     graph = model.signatures.get(DEFAULT_SIGNATURE)
     if graph is None or len(graph.outputs) != 1 or LABELS_SIGNATURE in model.signatures:
         return model
     (output,), activation = graph.outputs, None
-    try:
-        labels = read_labels(folder)
-        if not labels and output.name == "logits":
-            labels, activation = _checkpoint_labels(folder / "config.json")
-    except LoadError as error:
-        warn(f"The model's scores have no labels: {error}")
-        return model
+    labels = read_labels(folder)
+    if not labels and output.name == "logits":
+        labels, activation = _checkpoint_labels(folder / "config.json")
     sizes = (output.shape or ())[1:]
     fits = not sizes or math.prod(size or 0 for size in sizes) == len(labels)
-    return TopLabels(model, labels, activation or np.asarray) if labels and fits else model
+    if labels and fits:
+        return TopLabels(model, labels, activation or np.asarray)
+    if len(sizes) == 1 and (labels or any((folder / name).exists() for name in LABEL_FILES)):
+        warn(f"Its scores have no labels: there are {len(labels)} labels for the output {output}.")
+    return model
 
 
 def _checkpoint_labels(path: Path) -> tuple[tuple[str, ...], Callable[[Tensor], Tensor]]:

@@ -83,7 +83,8 @@ ROUTES = [
     *(
         endpoint(method, path, invoke, mms_error)
         # `curl -T` sends a PUT, and adds its file's name to a URL that ends with a slash.
-        for method in ("POST", "PUT")
+        # A GET gives a handler its query.
+        for method in ("POST", "PUT", "GET")
         for path in (
             "/predictions/{model}",
             "/predictions/{model}/{file:path}",

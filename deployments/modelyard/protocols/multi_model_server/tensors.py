@@ -84,12 +84,12 @@ def _from_csv(field: str, data: bytes) -> Tensor:
         raise InvalidRequest(f"{field}: the CSV has no lines")
     dtype = np.float64 if _NOT_OF_INTEGERS.search(data) else np.int64
     try:
-        lines = io.StringIO(data.decode(), newline=None)
+        lines = filter(str.strip, io.StringIO(data.decode(), newline=None))
         return np.loadtxt(lines, dtype, comments=None, delimiter=",", ndmin=2, quotechar='"')
     except ValueError as error:
         cause = str(error).partition("; use `usecols`")[0][:200]
         raise InvalidRequest(
-            f"{field}: should be CSV of numbers, with no header and no empty cell ({cause})"
+            f"{field}: should be numbers between commas, with no header and no empty cell ({cause})"
         ) from None
 
 
