@@ -1,7 +1,7 @@
 """A TF Hub handle or module, as the next version of a standard servable."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -32,10 +32,11 @@ class Export:
 
 def export_savedmodel(source: str, base: Path, progress: Progress = ignore_progress) -> Export:
     """Raises `LoadError` for the source's faults, and `ExportFailed` for the rest."""
-    with _step(f"Could not write to {base}"), staged_version(base) as staged:
+    with _step(f"Could not write to {base}"), staged_version(base) as staged, ExitStack() as stack:
         if versions := list_versions(source):
             source = versions[max(versions)].source
-        module = fetch(source, progress=progress)
+        fetched = fetch(source, progress=progress)
+        module = stack.enter_context(runtime.saved_model_of(fetched, progress))
         with closing(runtime.load(module, LoadOptions(progress=progress))) as original:
             routes, samples = plan_routes(original), sample_source(original)
         with _plain_path(module) as module_link, _plain_path(staged) as staged_link:

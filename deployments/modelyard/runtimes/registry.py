@@ -44,6 +44,8 @@ class RuntimeEntry:
     """Hook `(model, warn) -> dict`, for `inspect`: a tensor runtime, or a language model's path."""
     side_files: str | None = None
     """Hook `(file) -> {name: path}`: what else it reads when its source is one file."""
+    needless_imports: tuple[str, ...] = ()
+    """Its framework imports them as it starts, if it can. A pool does so when they are used."""
     keys: tuple[str, ...] = ()
     """Which of the config keys that only some types have it takes, such as `epoch`."""
     gpu_batch_size: int | None = None
@@ -96,6 +98,7 @@ RUNTIMES = {
         "tensorflow.runtime", "tensor", "tensorflow", 64,
         detect="tensorflow.files:is_tensorflow_model", file_formats=(KERAS,),
         side_files="tensorflow.files:files_beside", platform="tensorflow_savedmodel",
+        needless_imports=("keras", "jax"),
     ),
     "gpt2": RuntimeEntry(
         "transformer.gpt2", "language", "jax", 16,

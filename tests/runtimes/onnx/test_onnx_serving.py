@@ -5,13 +5,17 @@ import numpy as np
 import pytest
 import tritonclient.http as triton
 from skl2onnx import to_onnx
+from skl2onnx.common.data_types import StringTensorType
 from sklearn.datasets import load_iris
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 from typer.testing import CliRunner
 
 from modelyard.batching.runner import BatchRunner, Work
 from modelyard.cli.main import app
+from modelyard.core.tensors import string_tensor
 from modelyard.offline import infer
 from tests.fixtures import tiny_heads
 from tests.fixtures.head_answers import EXPECTED
@@ -57,6 +61,16 @@ def test_a_zipmap_comes_as_its_values_and_its_keys(url, models):
         assert all(row["output_probability_keys"] == model.classes_.tolist() for row in rows)
         scores = [row["output_probability"] for row in rows]
         np.testing.assert_allclose(scores, model.predict_proba(ROWS), atol=1e-5)
+
+
+def test_a_text_pipeline_needs_no_locale_on_the_machine(load, tmp_path):
+    words = TfidfVectorizer(token_pattern=r"\S+")
+    model = make_pipeline(words, LogisticRegression()).fit(["card fee", "école", "дом"], [0, 1, 2])
+    export = to_onnx(model, initial_types=[("text", StringTensorType([None]))])
+    (tmp_path / "m.onnx").write_bytes(export.SerializeToString())
+    texts = ["Card FEE", "ÉCOLE", "ДОМ fee"]
+    answer = load(tmp_path).predict("serving_default", {"text": string_tensor(texts)})
+    np.testing.assert_allclose(answer["output_probability"], model.predict_proba(texts), atol=1e-6)
 
 
 def test_tritons_client_is_answered(url, models):

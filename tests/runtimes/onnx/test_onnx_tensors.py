@@ -18,12 +18,8 @@ from tests.fixtures.onnx_cases import check_case, stored_data
 DEFAULT = "serving_default"
 DOUBLE = "(float[N, 2] x) => (float[N, 2] y) { y = Add (x, x) }"
 SCALED = "(float[N, 2] x) => (float[N, 2] y) <float[2] w = {0, 0}> { y = Mul (x, w) }"
-# ONNX Runtime has no Gradient, and its StringNormalizer needs a locale that may not be installed.
-CASES = [
-    c
-    for c in load_model_tests(kind="simple")
-    if not c.name.startswith(("test_grad", "test_strnorm"))
-]
+# ONNX Runtime has no Gradient.
+CASES = [case for case in load_model_tests(kind="simple") if not case.name.startswith("test_grad")]
 
 
 def floats(*rows):
@@ -180,6 +176,29 @@ def test_a_file_that_is_no_model_is_explained(load, tmp_path, content, message):
 def test_what_cannot_run_is_named(load, write, graph, message):
     with pytest.raises(LoadError, match=message):
         load(write(graph))
+
+
+def test_an_opset_that_is_too_new_is_named_with_the_remedy(load, write):
+    file = write(DOUBLE, change=lambda model: setattr(model.opset_import[0], "version", 99))
+    with pytest.raises(LoadError, match=r"opset 99 of ai.onnx, and \d+ is the newest.*convert"):
+        load(file)
+
+
+def test_a_gpu_replica_asks_for_cuda_at_full_precision(load, write, monkeypatch):
+    asked = []
+
+    def without_a_driver(file, settings, providers, **options):
+        asked.extend(providers)
+        raise RuntimeError("CUDA failure 35: CUDA driver version is insufficient")
+
+    monkeypatch.setattr(session.ort, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(session.ort, "preload_dlls", lambda: asked.append("libraries"))
+    monkeypatch.setattr(session.ort, "InferenceSession", without_a_driver)
+    with pytest.raises(LoadError, match=r"CUDA failure 35.*Check NVIDIA's driver"):
+        load(write(DOUBLE), gpu=True)
+    first, (name, options), for_other_operators = asked
+    assert (first, name, options["use_tf32"]) == ("libraries", "CUDAExecutionProvider", "0")
+    assert for_other_operators == "CPUExecutionProvider"
 
 
 @pytest.mark.filterwarnings("ignore:Specified provider")

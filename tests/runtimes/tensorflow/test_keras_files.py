@@ -5,16 +5,21 @@ import shutil
 import zipfile
 
 import h5py
+import httpx
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
 
-from modelyard.core.errors import LoadError
+from modelyard.core.errors import InvalidRequest, LoadError
 from modelyard.core.tensors import string_tensor
+from modelyard.export.savedmodel import export_savedmodel
 from modelyard.inspection.examination import examine
+from modelyard.offline import infer
 from modelyard.sources.archives import unpack_download
+from tests.fixtures.offline_jobs import read_records, write_config, write_records
+from tests.released.without_ray import serving
 
 ROWS = np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32)
 WRITERS = [(keras, "m.keras"), (keras, "m.h5"), (tf_keras, "m.keras"), (tf_keras, "m.h5")]
@@ -104,6 +109,91 @@ def test_augmentation_is_off_and_a_stateful_rnn_keeps_its_state(load, tmp_path, 
     assert runtime.signatures["serving_default"].stateful
     for _ in range(2):
         np.testing.assert_allclose(*answers(runtime, x=ROWS[None]), model(ROWS[None]), atol=1e-6)
+
+
+def test_an_rnn_does_not_drop_the_steps_past_its_declared_length(load, tmp_path):
+    keras.Sequential([keras.Input([3, 1], name="x"), keras.layers.SimpleRNN(2)]).save(
+        tmp_path / "m.keras"
+    )
+    with pytest.raises(InvalidRequest, match=r"\[1,5,1\].*expected shape \[\?,3,1\]"):
+        answers(load(tmp_path), x=ROWS[None, :, :1])
+
+
+@pytest.mark.parametrize(("library", "name"), [WRITERS[0], WRITERS[3]], ids=["3", "2"])
+def test_inputs_in_a_dictionary_are_named_by_its_keys(load, tmp_path, library, name):
+    inputs = {"sepal width": library.Input([3]), "class": library.Input([3])}
+    library.Model(inputs, library.layers.Subtract()([*inputs.values()])).save(str(tmp_path / name))
+    np.testing.assert_allclose(
+        *answers(load(tmp_path), sepal_width=3 * ROWS, class_=ROWS), 2 * ROWS, 1e-5
+    )
+
+
+@pytest.mark.parametrize("name", ["m.keras", "m.h5"])
+def test_tensorflows_activations_are_not_custom(load, tmp_path, name):
+    names = "relu6 leaky_relu elu selu gelu silu relu sigmoid tanh softplus softsign softmax"
+    functions = [getattr(tf.nn, one) for one in (*names.split(), "log_softmax")]
+    x = keras.Input([3], name="x")
+    keras.Model(
+        x, {str(n): keras.layers.Activation(one)(x) for n, one in enumerate(functions)}
+    ).save(tmp_path / name)
+    given = load(tmp_path).predict("serving_default", {"x": 5 * ROWS})
+    for number, function in enumerate(functions):
+        np.testing.assert_allclose(given[str(number)], function(5 * ROWS), atol=1e-6)
+
+
+def test_a_gru_from_before_reset_after_loads(load, tmp_path):
+    steps = tf_keras.layers.Reshape([3, 1])
+    model = saved(tf_keras, tmp_path / "m.h5", steps, tf_keras.layers.GRU(2, reset_after=False))
+    change_config(tmp_path / "m.h5", lambda layers: layers[-1]["config"].pop("reset_after"))
+    np.testing.assert_allclose(*answers(load(tmp_path), x=ROWS), model(ROWS), atol=1e-6)
+
+
+def test_a_file_that_keras_would_load_wrongly_is_refused(load, tmp_path):
+    words = keras.layers.StringLookup()
+    words.adapt(["card", "fee"])
+    keras.Sequential([keras.Input([1], dtype="string"), words]).save(tmp_path / "words.h5")
+    with pytest.raises(LoadError, match=r"StringLookup.*does not keep the vocabulary"):
+        load(tmp_path / "words.h5")
+
+    layers = tf_keras.layers
+    saved(tf_keras, tmp_path / "old.h5", layers.Reshape([3, 1]), layers.Conv1D(1, 2))
+    with h5py.File(tmp_path / "old.h5", "r+") as file:
+        file.attrs["backend"] = np.bytes_("theano")
+    with pytest.raises(LoadError, match="Theano, which flips the kernels"):
+        load(tmp_path / "old.h5")
+
+    keras.Sequential([keras.layers.Dense(1)]).save(tmp_path / "empty.keras")
+    with pytest.raises(LoadError, match="saved before it was built"):
+        load(tmp_path / "empty.keras")
+
+
+@pytest.mark.parametrize(("library", "name"), [WRITERS[0], WRITERS[3]], ids=["3", "2"])
+def test_a_file_is_exported_as_a_saved_model(tmp_path, library, name):
+    model = saved(library, tmp_path / name, library.layers.Dense(2))
+    export = tf.saved_model.load(
+        str(export_savedmodel(str(tmp_path / name), tmp_path / "out").folder)
+    )
+    (given,) = export.signatures["serving_default"](x=ROWS).values()
+    np.testing.assert_allclose(given, model(ROWS), atol=1e-6)
+
+
+def test_versions_are_served_over_http_and_offline(tmp_path):
+    models = {}
+    for version, (library, name) in enumerate([WRITERS[3], WRITERS[0]], 1):
+        (folder := tmp_path / "m" / str(version)).mkdir(parents=True)
+        models[version] = saved(library, folder / name, library.layers.Dense(2))
+    config = write_config(tmp_path, m={"type": "tensorflow", "source": str(tmp_path / "m")})
+    with serving(config) as url:
+        for version, model in models.items():
+            path = f"{url}/v1/models/m/versions/{version}:predict"
+            given = httpx.post(path, json={"instances": ROWS.tolist()}).json()["predictions"]
+            np.testing.assert_allclose(given, model(ROWS), atol=1e-6)
+
+    records = write_records(tmp_path / "in.jsonl", [{"inputs": row} for row in ROWS.tolist()])
+    infer("m", "predict", records, tmp_path / "out", config=config, workers=0)
+    (output,) = (tmp_path / "out").glob("*-00001")
+    given = [record["prediction"] for record in read_records(output)]
+    np.testing.assert_allclose(given, models[2](ROWS), atol=1e-6)
 
 
 def test_a_text_classifier_keeps_its_vocabulary_and_finds_its_labels(load, tmp_path):

@@ -1,4 +1,4 @@
-"""What ONNX Runtime does not show of a model: the files that it names, and its random operators."""
+"""What ONNX Runtime does not show of a model, such as the files that it names."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,13 +6,14 @@ from pathlib import Path, PurePosixPath
 
 import onnx
 from google.protobuf.message import DecodeError, Message
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from modelyard.core.errors import LoadError, excerpt, summarize
 
 COPY_AGAIN = "Copy or export the model again."
 
 _RANDOM = ("Random", "Multinomial", "Bernoulli", "Sampling", "BiasDropout", "Bitmask")
+_NORMALIZER = "StringNormalizer"
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -26,6 +27,8 @@ class Graph:
     """The inputs and outputs whose number of axes is declared."""
     opsets: dict[str, int]
     producer: str
+    changes_case: bool
+    """It has a StringNormalizer, as scikit-learn's text vectorisers do."""
 
 
 def read_graph(file: Path) -> Graph:
@@ -48,7 +51,24 @@ def read_graph(file: Path) -> Graph:
         frozenset(end.name for end in ends if end.type.tensor_type.HasField("shape")),
         {opset.domain or "ai.onnx": opset.version for opset in model.opset_import},
         f"{model.producer_name} {model.producer_version}".strip(),
+        any(node.op_type == _NORMALIZER for node in nodes),
     )
+
+
+def with_built_in_locale(file: Path) -> bytes:
+    """StringNormalizer's default is en_US.UTF-8, which most servers and images do not have.
+
+    C.UTF-8 comes with the C library, and has the same upper and lower case.
+    """
+    model = _parse(file)
+    for node in list(_parts(model)):
+        if isinstance(node, onnx.NodeProto) and node.op_type == _NORMALIZER:
+            locale = next((one for one in node.attribute if one.name == "locale"), None)
+            if locale is None:
+                node.attribute.append(helper.make_attribute("locale", "C.UTF-8"))
+            elif locale.s.startswith((b"en_", b"en-")) or not locale.s:
+                locale.s = b"C.UTF-8"
+    return bytes(model.SerializeToString())
 
 
 def _parse(file: Path) -> onnx.ModelProto:

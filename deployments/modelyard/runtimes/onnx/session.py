@@ -12,7 +12,7 @@ import onnxruntime as ort
 
 from modelyard.core.contracts import LoadOptions
 from modelyard.core.errors import InferenceFailed, InvalidRequest, LoadError, ModelyardError
-from modelyard.runtimes.onnx.graph import Graph
+from modelyard.runtimes.onnx.graph import Graph, with_built_in_locale
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _CUDA_OPTIONS = {
@@ -24,15 +24,18 @@ _CUDA_OPTIONS = {
     "cudnn_conv_algo_search": "HEURISTIC",
 }
 _ONLY_FATAL = 4
+# Later releases need CUDA 13, whose cuDNN would overwrite the one that JAX and TensorFlow use.
 _GPU_REMEDY = (
-    "Replace the package onnxruntime with `onnxruntime-gpu[cuda,cudnn]` and install NVIDIA's "
-    "driver, or set `gpus: 0`."
+    "Uninstall the package onnxruntime, then install `onnxruntime-gpu[cuda,cudnn]<1.27` and "
+    "NVIDIA's driver. Or set `gpus: 0`."
 )
+_CUDA_FAILURE = re.compile(r"CU\w+ failure")
 # A status code, or a line of ONNX Runtime's source and the C++ function that it is in.
 _NOISE = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : "
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:"
     r"|/onnxruntime_src/\S+ (?:.*?\)(?: const)? (?:\[with .*?\] )?)?"
 )
+_NEWEST_OPSET = re.compile(r"support for domain (\S+) is till opset (\d+)")
 _MAX_CHARACTERS = 400
 _NOT_THE_INPUTS = re.compile(r"NOT_IMPLEMENTED|EP_FAIL|bad_alloc|allocate memory|CU\w+ failure")
 
@@ -56,11 +59,7 @@ def open_session(graph: Graph, options: LoadOptions) -> ort.InferenceSession:
                 file, settings, providers, enable_fallback=False, read_config_from_model=False
             )
     except Exception as error:  # Its errors share no base class.
-        raise LoadError(
-            f"ONNX Runtime {ort.__version__} cannot load {graph.file.name}: {_cause(error)}",
-            "Check that its files are whole, and export it with standard operators, in an opset "
-            "that this release runs.",
-        ) from error
+        raise _load_failure(graph, error) from error
     if options.gpu and _CUDA not in session.get_providers():
         raise LoadError("It was given a GPU, and ONNX Runtime could not start CUDA", _GPU_REMEDY)
     return session
@@ -77,6 +76,20 @@ def run_failure(error: Exception, has_inputs: bool) -> ModelyardError:
     return InvalidRequest(f"The model refused the input: {_cause(error)}")
 
 
+def _load_failure(graph: Graph, error: Exception) -> LoadError:
+    cause = _cause(error)
+    remedy = "Check that its files are whole, and export it with standard operators."
+    if found := _NEWEST_OPSET.search(str(error)):
+        domain, newest = found.groups()
+        cause = f"it has opset {graph.opsets.get(domain)} of {domain}, and {newest} is the newest"
+        remedy = "Export it for that opset, or convert it with `onnx.version_converter`."
+    elif _CUDA_FAILURE.search(cause):
+        remedy = "Check NVIDIA's driver and the card's free memory, or set `gpus: 0`."
+    return LoadError(
+        f"ONNX Runtime {ort.__version__} cannot load {graph.file.name}: {cause}", remedy
+    )
+
+
 def _cause(error: Exception) -> str:
     return " ".join(_NOISE.sub("", str(error)).split())[:_MAX_CHARACTERS] or type(error).__name__
 
@@ -84,11 +97,14 @@ def _cause(error: Exception) -> str:
 @contextmanager
 def _private_files(graph: Graph) -> Iterator[Path]:
     """External data stays mapped, so overwriting the original would change a loaded model."""
-    if not graph.external_data:
+    if not (graph.external_data or graph.changes_case):
         yield graph.file
         return
     with TemporaryDirectory() as folder:
         for name, original in {graph.file.name: graph.file, **graph.external_data}.items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(original, Path(folder, name))
-        yield Path(folder, graph.file.name)
+        file = Path(folder, graph.file.name)
+        if graph.changes_case:
+            file.write_bytes(with_built_in_locale(file))
+        yield file

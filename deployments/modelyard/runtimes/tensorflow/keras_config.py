@@ -52,7 +52,7 @@ class BuiltIn(NamedTuple):
 
 def check_config(shown: str, config: Any, built_in: BuiltIn) -> None:
     """Raises `LoadError`, naming everything that is not a plain part of Keras."""
-    faults = (_fault(one, built_in) for one in _objects(config))
+    faults = (_fault(one, built_in) for one in saved_objects(config))
     if found := list(dict.fromkeys(filter(None, faults))):
         more = f", and {len(found) - 5} more" if len(found) > 5 else ""
         raise LoadError(
@@ -62,15 +62,15 @@ def check_config(shown: str, config: Any, built_in: BuiltIn) -> None:
         )
 
 
-def _objects(value: Any) -> Iterator[dict[str, Any]]:
+def saved_objects(value: Any) -> Iterator[dict[str, Any]]:
     if isinstance(value, dict):
         if "class_name" in value:
             yield value
         if value.get("class_name") != "Lambda" or _wraps_a_function(value):
-            yield from _objects(list(value.values()))
+            yield from saved_objects(list(value.values()))
     elif isinstance(value, list):
         for item in value:
-            yield from _objects(item)
+            yield from saved_objects(item)
 
 
 def _wraps_a_function(layer: dict[str, Any]) -> bool:

@@ -5,7 +5,9 @@ Keras 3 opens many of Keras 2's files, but not all, and computes some differentl
 """
 
 import importlib
+import keyword
 import os
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +19,7 @@ from typing import Any
 import tensorflow as tf
 
 from modelyard.core.contracts import Progress
+from modelyard.core.errors import LoadError
 from modelyard.core.signatures import DEFAULT_SIGNATURE
 from modelyard.runtimes.tensorflow.errors import load_step
 from modelyard.runtimes.tensorflow.keras_config import EXPORT_IT, BuiltIn, check_config
@@ -55,6 +58,11 @@ def _export(file: KerasFile, shown: str, folder: Path, progress: Progress) -> No
             model = keras.models.load_model(str(file.path), compile=False, safe_mode=True)
         except TypeError as error:
             raise _innermost(error) from None
+    if not model.built:
+        raise LoadError(
+            f"{shown} was saved before it was built, so it has no weights",
+            "Train it, or load its weights, and save it again.",
+        )
     progress("tracing the Keras model")
     with load_step(f"{shown} could not be traced", EXPORT_IT):
         call = _traced(model, is_legacy)
@@ -82,20 +90,32 @@ def _traced(model: Any, is_legacy: bool) -> Any:
     """
     structure = getattr(model, "input", model.inputs[0])  # Keras 3's Sequential may have none.
     names = model.input_names if is_legacy else [tensor.name for tensor in model.inputs]
+    if isinstance(structure, dict) and not any(map(tf.nest.is_nested, structure.values())):
+        names = sorted(
+            structure
+        )  # As `model.inputs` is. Its layers may have no names of their own.
     # Only a stateful RNN needs the number of rows that it was built for.
     keeps_rows = any(getattr(layer, "stateful", False) for layer in model.layers)
     specs = [
         tf.TensorSpec(tensor.shape if keeps_rows else (None, *tensor.shape[1:]), tensor.dtype, name)
-        for name, tensor in zip(names, model.inputs, strict=True)
+        for name, tensor in zip(map(_argument_name, names), model.inputs, strict=True)
     ]
 
     def call(*inputs: tf.Tensor) -> Any:
-        outputs = model(tf.nest.pack_sequence_as(structure, inputs), training=False)
+        # Declared sizes are traced in as constants: an RNN would drop a longer input's last steps.
+        checked = [tf.ensure_shape(x, spec.shape) for x, spec in zip(inputs, specs, strict=True)]
+        outputs = model(tf.nest.pack_sequence_as(structure, checked), training=False)
         if not is_legacy or isinstance(outputs, dict):
             return outputs
         return dict(zip(model.output_names, tf.nest.flatten(outputs), strict=True))
 
     return tf.function(call, input_signature=specs)
+
+
+def _argument_name(name: str) -> str:
+    """A column's title may name a Keras input, but a SavedModel's names are those of arguments."""
+    plain = re.sub(r"[^A-Za-z0-9.-]", "_", name).lstrip("_.-") or "input"
+    return f"{plain}_" if keyword.iskeyword(plain) else plain
 
 
 def _built_in(keras: ModuleType, is_legacy: bool) -> BuiltIn:

@@ -1,13 +1,14 @@
 """`type: tensorflow`: any SavedModel, TF Hub module or Keras file, with every signature."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
 
-from modelyard.core.contracts import LoadOptions, TensorRuntime, TextInterface
+from modelyard.core.contracts import LoadOptions, Progress, TensorRuntime, TextInterface
 from modelyard.core.errors import LoadError
 from modelyard.core.signatures import DEFAULT_SIGNATURE, Signature
 from modelyard.core.tensors import Tensors
@@ -30,13 +31,18 @@ _PYTHON_OPS = frozenset(("PyFunc", "PyFuncStateless", "EagerPyFunc"))
 
 def load(path: Path, options: LoadOptions) -> TensorRuntime:
     devices.configure_eager_devices(options)
+    with saved_model_of(path, options.progress) as folder:
+        return _load_saved_model(folder, path if path.is_dir() else path.parent, options)
+
+
+def saved_model_of(path: Path, progress: Progress) -> AbstractContextManager[Path]:
+    """The folder itself, or one that a Keras file is converted into for as long as it is open."""
     if (keras_model := find_keras_model(path)) is None:
-        return _load_saved_model(path, path, options)
+        return nullcontext(path)
     # It imports h5py, which a SavedModel has no use for.
     from modelyard.runtimes.tensorflow.keras_export import as_saved_model
 
-    with as_saved_model(keras_model, options.progress) as folder:
-        return _load_saved_model(folder, path if path.is_dir() else path.parent, options)
+    return as_saved_model(keras_model, progress)
 
 
 def _load_saved_model(path: Path, labels_folder: Path, options: LoadOptions) -> TensorRuntime:
