@@ -145,6 +145,16 @@ def test_check_finds_a_setting_that_would_stop_the_load(tmp_path):
     assert "sets 'do_pad'" in result.output
 
 
+def test_a_job_gives_pixels_to_code_that_declares_no_inputs(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    keys = {"type": "python", "source": str(folder / "means"), "image": {"size": [12, 16]}}
+    write_config(tmp_path, means=keys)
+    write_records(Path("a.jsonl"), [{"inputs": file} for file in B64])
+    infer("means", "predict", "a.jsonl", "a", workers=0)
+    records = read_records(Path("a", "infer-predict.jsonl-00000-of-00001"))
+    np.testing.assert_allclose([r["prediction"] for r in records], RESIZED.mean(axis=(1, 2)), 1e-5)
+
+
 def test_a_job_reads_json_lines_and_parquet_and_keeps_a_bad_image_to_its_record(
     folder, tmp_path, monkeypatch
 ):

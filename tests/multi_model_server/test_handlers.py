@@ -1,16 +1,30 @@
 """An archive's own code, which runs only where the config says so."""
 
 import json
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 from modelyard.config.schema import Limits, parse_model
 from modelyard.core.contracts import LoadOptions
-from modelyard.core.errors import LoadError
+from modelyard.core.errors import DeadlineExceeded, LoadError
+from modelyard.core.tensors import string_tensor
 from modelyard.offline.model import ChosenModel
 from modelyard.runtimes.mxnet.native.runtime import load
 from tests.fixtures.images import SHAPE, write_files
+
+TRANSFORM = """
+import json, pathlib, threading
+import mxnet as mx
+
+def model_fn(model_dir):
+    return int(pathlib.Path(model_dir, "factor").read_text())
+
+def transform_fn(factor, body, content_type, accept):
+    values = json.loads(body) or threading.Event().wait()
+    return json.dumps({content_type: (mx.nd.array(values) * factor).asnumpy().tolist()}), accept
+"""
 
 
 def echo(server, do="", path="/predictions/echo", headers=(), **request):
@@ -101,6 +115,18 @@ def test_a_scripts_errors_keep_their_status_and_lose_their_traceback(server):
     assert failed.status_code == 500
     assert "a/b is not supported" in failed.text
     assert "Traceback" not in failed.text
+
+
+def test_model_fn_and_transform_fn_run_and_one_that_hangs_is_ended(tmp_path):
+    write_files(tmp_path, {"code/inference.py": TRANSFORM, "factor": "3"})
+    with closing(load(tmp_path, LoadOptions(handler=True, call_seconds=2))) as runtime:
+
+        def answer(body):
+            return runtime.predict("serving_default", {"body": string_tensor([body])})["answer"][0]
+
+        assert json.loads(answer("[1, 2]")) == {"application/json": [3, 6]}
+        with pytest.raises(DeadlineExceeded, match="no answer in 2 s"):
+            answer("[]")
 
 
 def test_a_failed_initialisation_fails_the_load_and_leaves_the_folder_as_it_was(tmp_path):

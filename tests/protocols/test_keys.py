@@ -27,7 +27,7 @@ def test_only_the_health_probes_and_the_consoles_files_are_open():
         for method in ("GET", "POST")
         if client.request(method, path).status_code != 401
     }
-    probes = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"}
+    probes = {"/healthz", "/readyz", "/ping", "/v2/health/live", "/v2/health/ready"}
     assert {p for p in open_paths if not p.startswith("/console/")} == probes | {"/", "/docs"}
 
 

@@ -117,7 +117,8 @@ def load_handler(path: Path, options: LoadOptions) -> TensorRuntime:
     step = StartStep(message, f"The handler {handler} failed to load", _remedy(folder))
     launch = mxnet_launch(python, Path(__file__).with_name("worker.py"), step, options.threads)
     # Its prints go to the replica's log.
-    return HandlerRuntime(ChildProcess(replace(launch, stdout=None, flags=("-I", "-u"))))
+    launch = replace(launch, stdout=None, flags=("-I", "-u"), call_seconds=options.call_seconds)
+    return HandlerRuntime(ChildProcess(launch))
 
 
 def _remedy(folder: Path) -> str:
