@@ -102,10 +102,16 @@ def pool_status(cluster):
     return cluster.http.get("/v1/status").json()["pools"]["small"]
 
 
-def resident_mb(pid):
-    """Of a replica and its workers. Pages that they share are counted for each."""
+def pool_is_ready(cluster):
+    wait_until(lambda: pool_status(cluster)["state"] not in ("starting", "loading"))
+    assert pool_status(cluster)["state"] == "ready", pool_status(cluster)
+
+
+def resident_mb(pid, libraries=True):
+    """Of a replica and its workers. A library's pages are counted for each that maps them."""
     replica = psutil.Process(pid)
-    return sum(one.memory_info().rss for one in (replica, *replica.children(True))) / 1e6
+    usages = [one.memory_info() for one in (replica, *replica.children(True))]
+    return sum(one.rss if libraries else one.rss - one.shared for one in usages) / 1e6
 
 
 def median_ms(seconds):
@@ -116,14 +122,15 @@ def all_loaded(cluster, client, room):
     """Gives whether the floor is reached, and what a model was measured to take."""
     for number in range(room):
         client.seconds(number)
+    wait_until(lambda: pool_status(cluster)["loaded"] == room, 10, f"{room} loaded models")
     status, models = pool_status(cluster), cluster.status()
-    assert status["loaded"] == room, status
-    used = resident_mb(status["replicas"][0]["pid"])
+    pool, dedicated = status["replicas"][0]["pid"], cluster.replica_pids("dedicated")[0]
+    used = resident_mb(pool)
     each = statistics.mean(models[f"m{number}"]["memory_bytes"] for number in range(1, room))
     print(
-        f"{room} models loaded: {used:,.0f} MB. Each takes {each / 1e6:.2f} MB, and the first "
-        f"{models['m0']['memory_bytes'] / 1e6:.1f} MB. A dedicated replica with one: "
-        f"{resident_mb(cluster.replica_pids('dedicated')[0]):,.0f} MB"
+        f"{room} models loaded: {used:,.0f} MB resident, {resident_mb(pool, False):,.0f} MB "
+        f"without libraries' pages. Each takes {each / 1e6:.2f} MB. A dedicated replica with one: "
+        f"{resident_mb(dedicated):,.0f} MB and {resident_mb(dedicated, False):,.0f} MB"
     )
     return used < 1500, each
 
@@ -199,7 +206,7 @@ def main():
         pool = {"name": "small", "route_prefix": None, "import_path": "modelyard.app:pool"}
         config["applications"].append(pool | {"args": keys})
         with servers.modelyard(config) as cluster:
-            wait_until(lambda: cluster.http.get("/readyz").is_success)
+            pool_is_ready(cluster)
             client = Client(cluster.port, expected)
             fits, each = all_loaded(cluster, client, options.room)
             quiet_hits(client, options.room)

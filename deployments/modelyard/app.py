@@ -24,6 +24,7 @@ from modelyard.serve.ingress import Ingress
 from modelyard.serve.launch_folder import anchor_model, anchor_relative_paths
 from modelyard.serve.placement import ingress_options, model_options, pool_options
 from modelyard.serve.pool_replica import PoolReplica
+from modelyard.serve.pool_router import behind_a_root
 from modelyard.serve.replica import Replica
 
 
@@ -69,7 +70,9 @@ def pool(args: dict[str, Any]) -> serve.Application:
     cluster = _cluster_of(models, applications)
     resources = ray.cluster_resources() if ray.is_initialized() else {}
     deployment = serve.deployment(name=POOL_NAME, **pool_options(config, cluster, resources))
-    return deployment(PoolReplica).bind(config.with_paths(anchor_model), cluster.limits)
+    return behind_a_root(
+        deployment(PoolReplica).bind(config.with_paths(anchor_model), cluster.limits)
+    )
 
 
 def _cluster_of(

@@ -6,6 +6,7 @@ yet, and then may load it twice. A hash of the name gives every ingress the same
 
 from hashlib import blake2b
 
+from ray import serve
 from ray.serve.request_router import (
     FIFOMixin,
     MultiplexMixin,
@@ -38,3 +39,17 @@ class PoolRouter(FIFOMixin, MultiplexMixin, RequestRouter):
             return blake2b(f"{replica.replica_id.unique_id} {model}".encode()).digest()
 
         return [[max(holders or candidate_replicas, key=weight)]]
+
+
+def behind_a_root(pool: serve.Application) -> serve.Application:
+    """Under HAProxy, Serve refuses a router on an application's root, even one with no route."""
+    never_started = {"min_replicas": 0, "initial_replicas": 0, "max_replicas": 1}
+    root = serve.deployment(
+        name="_root", autoscaling_config=never_started, ray_actor_options={"num_cpus": 0}
+    )
+    return root(_Root).bind(pool)
+
+
+class _Root:
+    def __init__(self, pool: object) -> None:
+        """Nothing calls it, so it has no replica."""

@@ -1,11 +1,12 @@
 """The program that a pool's replica starts to hold its models. Its argument is a socket."""
 
-import asyncio
 import faulthandler
 import logging
 import signal
 import socket
 import sys
+
+import uvloop
 
 from modelyard.hosting.pool.worker import Worker
 from modelyard.serve.answering import Answering
@@ -17,4 +18,4 @@ if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     connection = socket.socket(fileno=int(sys.argv[1]))
     connection.set_inheritable(False)
-    asyncio.run(Worker(Answering).serve(connection))
+    uvloop.run(Worker(Answering).serve(connection))

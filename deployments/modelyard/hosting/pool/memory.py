@@ -3,12 +3,14 @@
 import builtins
 import ctypes
 import gc
+import importlib
 import os
 import resource
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,6 +59,7 @@ class MemoryMeter:
     def __init__(self) -> None:
         self._baseline = Usage.now().resident
         self._imported = Usage(0, 0, 0)
+        self._is_apart = False
 
     @property
     def own_bytes(self) -> int:
@@ -91,33 +94,31 @@ class MemoryMeter:
     @contextmanager
     def apart(self) -> Iterator[None]:
         """What the block takes is no model's."""
-        before = Usage.now()
+        before, self._is_apart = Usage.now(), True
         try:
             yield
         finally:
+            self._is_apart = False
             self._imported = self._imported.plus(Usage.now().since(before))
 
     @contextmanager
     def _imports_apart(self) -> Iterator[None]:
         """A library stays imported after the model that first needed it has gone."""
-        plain, loader, is_within = builtins.__import__, threading.get_ident(), False
+        loader = threading.get_ident()
 
-        def measured(name: str, *rest: Any, **options: Any) -> Any:
-            nonlocal is_within
-            if is_within or name in sys.modules or threading.get_ident() != loader:
+        def measured(plain: Callable[..., Any], name: str, *rest: Any, **options: Any) -> Any:
+            if self._is_apart or name in sys.modules or threading.get_ident() != loader:
                 return plain(name, *rest, **options)
-            is_within = True
-            try:
-                with self.apart():
-                    return plain(name, *rest, **options)
-            finally:
-                is_within = False
+            with self.apart():
+                return plain(name, *rest, **options)
 
-        builtins.__import__ = measured
+        statement, function = builtins.__import__, importlib.import_module
+        builtins.__import__ = partial(measured, statement)
+        importlib.import_module = partial(measured, function)
         try:
             yield
         finally:
-            builtins.__import__ = plain
+            builtins.__import__, importlib.import_module = statement, function
 
 
 def give_back() -> None:

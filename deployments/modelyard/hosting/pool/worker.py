@@ -6,9 +6,9 @@ import importlib
 import os
 import socket
 import sys
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing, suppress
+from contextlib import aclosing, contextmanager, suppress
 from typing import Any, NoReturn, Protocol, TypeVar
 
 from modelyard.config.schema import Limits, ModelConfig
@@ -148,8 +148,10 @@ class Worker:
         self._imported.add(model_type)
         give_back()
         with self._meter.apart():
-            with suppress(Exception):  # The load fails too, and says why.
-                importlib.import_module(f"modelyard.runtimes.{RUNTIMES[model_type].module}")
+            entry = RUNTIMES[model_type]
+            # If this fails, so does the load, and says why.
+            with suppress(Exception), _as_if_absent(entry.needless_imports):
+                importlib.import_module(f"modelyard.runtimes.{entry.module}")
             give_back()
         if not self._models:
             # Searching a framework's objects would hold up every model, at each collection.
@@ -157,6 +159,17 @@ class Worker:
 
     async def _on_loader(self, function: Callable[[], Result]) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self._loader, function)
+
+
+@contextmanager
+def _as_if_absent(modules: Sequence[str]) -> Iterator[None]:
+    hidden = [name for name in modules if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 def _host_for(order: Order) -> ModelHost[LoadedModel]:
