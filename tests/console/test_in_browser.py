@@ -170,3 +170,16 @@ def test_a_playground_with_nothing_to_run_says_so(cluster, visit):
     expect(output).to_have_text("This cluster has no model that can classify.")
     page.get_by_role("tab", name="Pipelines").click()
     expect(page.get_by_role("tabpanel")).to_contain_text("This cluster has no pipelines.")
+
+
+def test_a_pool_s_thousand_models_get_a_few_cards_and_a_search(visit, cluster):
+    sleeping = ModelStatus("onnx", "sleeping", None, [], pool="small")
+    cluster.statuses |= {f"m{number}": sleeping for number in range(1000)}
+    cluster.statuses["m700"] = ModelStatus("onnx", "failed", "It is set aside.", [], pool="small")
+    page = visit(cluster.app())
+    page.goto("./")
+    names = page.locator("#models h3")
+    expect(names).to_have_text(["gpt2", "m700", *(f"m{number}" for number in range(11))])
+    expect(page.get_by_text("Not shown: 988 models in pools.")).to_be_visible()
+    page.get_by_label("Find a model").fill("M999")
+    expect(names).to_have_text(["m999"])

@@ -5,10 +5,11 @@ import pytest
 
 from modelyard import ModelUnavailable
 from modelyard.config.schema import ClusterConfig, parse_config
-from modelyard.core.status import ModelStatus
+from modelyard.core.status import HostStatus, ModelStatus, ReplicaStatus
 from modelyard.gateway import monitor
 from modelyard.gateway.backend import Observer
 from modelyard.gateway.gateway import Gateway
+from modelyard.protocols.open_inference.service import model_is_ready
 from modelyard.protocols.wire.large_answers import PIECE_NUMBERS, dump_answer
 
 
@@ -48,3 +49,16 @@ async def test_a_probe_gets_the_last_reading_while_the_control_plane_is_slow(mon
         answering.set()
     monkeypatch.setattr(monitor, "PROBE_SECONDS", 20)
     assert not await gateway.is_ready()
+
+
+async def test_a_pool_s_model_is_available_while_it_loads_but_not_while_its_pool_does():
+    models = ("alone", "pooled", "of-a-starting-pool")
+    config = parse_config({"models": {name: {"type": "onnx", "source": "m"} for name in models}})
+    loading = [ReplicaStatus("node", 1, HostStatus())]
+    statuses = {
+        "alone": ModelStatus("onnx", "loading", None, loading),
+        "pooled": ModelStatus("onnx", "loading", None, loading, pool="small"),
+        "of-a-starting-pool": ModelStatus("onnx", "loading", None, [], pool="other"),
+    }
+    gateway = Gateway(config, dict.fromkeys(models), Observer(statuses.copy, dict))
+    assert [await model_is_ready(gateway, name, None) for name in models] == [False, True, False]

@@ -31,7 +31,7 @@ def show_status(url: str, as_json: bool) -> None:
         _print_table(models)
         for warning in status["warnings"]:
             typer.echo(printable(f"Warning: {warning}"), err=True)
-    if any(model["state"] not in ("ready", "sleeping") for model in models.values()):
+    if not all(map(_is_well, models.values())):
         raise typer.Exit(EXIT_NOT_READY)
 
 
@@ -50,6 +50,12 @@ def doing(model: Mapping[str, Any]) -> str:
 def step_of(activity: str) -> str:
     """Without what a download adds to it, as in "downloading 40% of 548.1 MB"."""
     return re.sub(r" \d.*", "", activity)
+
+
+def _is_well(model: Mapping[str, Any]) -> bool:
+    """A busy pool is always loading some model."""
+    state = model["state"]
+    return state in ("ready", "sleeping") or (state == "loading" and bool(model.get("pool")))
 
 
 def _fetch(url: str) -> dict[str, Any]:

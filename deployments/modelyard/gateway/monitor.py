@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 from modelyard.config.applications import pool_label
@@ -51,7 +52,9 @@ class Monitor(RouteTable):
         self.route(model)
         if (status := (await self.status_for_probe()).get(model)) is None:
             raise NotFound(f"Model {model!r} has been removed.")
-        return status
+        # A pool's model is loaded again and again, and is no less available meanwhile.
+        is_waking = status.pool and status.state == "loading" and status.replicas
+        return replace(status, state="sleeping") if is_waking else status
 
     async def pools(self) -> dict[str, PoolStatus]:
         return await self._observe(self._observer.pools)

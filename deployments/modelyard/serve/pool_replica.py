@@ -33,6 +33,8 @@ logger = logging.getLogger(__name__)
 
 WORKER_MODULE = "modelyard.serve.pool_worker"
 LISTING, REPORT = "pool listing", "pool report"
+# Changes wait this long to be posted together, since each post has every loaded model.
+_POST_SECONDS = 0.2
 
 
 class Listing(NamedTuple):
@@ -107,6 +109,7 @@ class PoolReplica:
 
     async def _keep_posting(self) -> None:
         while await self._pool.changed.wait():
+            await asyncio.sleep(_POST_SECONDS)
             self._pool.changed.clear()
             try:
                 await self._post()

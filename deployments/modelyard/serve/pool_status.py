@@ -38,11 +38,22 @@ def read_members(
     pools: Mapping[str, ServedPool], members: Mapping[str, Member]
 ) -> dict[str, ModelStatus]:
     readings = _read(pools)
-    return {
-        name: _member_status(name, member, readings[member.pool])
-        for name, member in members.items()
-        if member.pool in readings
+    mentioned = {
+        name
+        for reading in readings.values()
+        for _, report in reading.reports
+        for name in (*report.models, *report.errors, *report.lost_states)
     }
+    # Each probe reads these, and most of a thousand models differ only in name.
+    alike: dict[object, ModelStatus] = {}
+    statuses = {}
+    for name, member in members.items():
+        key = name if name in mentioned else (member.pool, member.route.config.type, member.clash)
+        if member.pool in readings:
+            if key not in alike:
+                alike[key] = _member_status(name, member, readings[member.pool])
+            statuses[name] = alike[key]
+    return statuses
 
 
 def _read(pools: Mapping[str, ServedPool]) -> dict[str, _Reading]:

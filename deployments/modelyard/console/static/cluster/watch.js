@@ -10,6 +10,7 @@ const COLOURS = 8;
 
 export class Watch {
   models = {};
+  pools = {};
   traffic = new Traffic();
   /** Why the last look failed, if it did. */
   error = null;
@@ -47,7 +48,8 @@ export class Watch {
   async #look() {
     try {
       const get = (path) => send({ path, seconds: PATIENCE_SECONDS });
-      this.models = (await (await get("v1/status")).json()).models;
+      const status = await (await get("v1/status")).json();
+      [this.models, this.pools] = [status.models, status.pools ?? {}];
       const page = await (await get("metrics")).text();
       this.traffic.record(parseMetrics(page), Date.now() / 1000);
       this.error = null;
