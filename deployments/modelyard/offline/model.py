@@ -12,7 +12,7 @@ from typing import Any
 from modelyard.config.decoding import DecodingOptions
 from modelyard.config.defaults import CHECKPOINT, default_fields
 from modelyard.config.file import ConfigFile
-from modelyard.config.schema import ClusterConfig, Limits, ModelConfig
+from modelyard.config.schema import Limits, ModelConfig
 from modelyard.core.contracts import Progress
 from modelyard.core.errors import ConfigError, NotFound, excerpt
 from modelyard.core.versions import ONLY_VERSION, unknown_version
@@ -78,9 +78,9 @@ class ChosenModel:
 
 
 def choose_model(name: str, config_path: Path | None, settings: Settings) -> ChosenModel:
-    cluster = _read_config(config_path)
+    cluster = _read_config(config_path).cluster_with(name)
     if name not in cluster.models:
-        known = ", ".join(cluster.models)
+        known = ", ".join(cluster.models) or "none outside a pool"
         raise NotFound(f"There is no model {excerpt(name)} in the config. It has: {known}.")
     config = cluster.models[name]
     config = config.model_copy(update={"max_batch_size": settings.batch_size or config.batch_size})
@@ -111,11 +111,11 @@ def with_model_defaults(settings: Settings, config: ModelConfig) -> Settings:
     return settings.with_defaults({name: defaults[name] for name in usable & defaults.keys()})
 
 
-def _read_config(path: Path | None) -> ClusterConfig:
+def _read_config(path: Path | None) -> ConfigFile:
     if path is not None or DEFAULT_CONFIG.exists():
-        return ConfigFile.read(path or DEFAULT_CONFIG).cluster()
+        return ConfigFile.read(path or DEFAULT_CONFIG)
     with as_file(files("modelyard") / "cli" / DEFAULT_CONFIG.name) as packaged:
-        return ConfigFile.read(packaged).cluster()
+        return ConfigFile.read(packaged)
 
 
 def check_options_apply(name: str, config: ModelConfig, settings: Settings, language: bool) -> None:

@@ -17,6 +17,7 @@ from modelyard.core.errors import (
     InvalidRequest,
     LoadError,
     ModelUnavailable,
+    crash,
 )
 from modelyard.core.tensors import Tensor
 from modelyard.runtimes.isolation import wire
@@ -146,7 +147,7 @@ class ChildProcess:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(timeout=2)  # For its own exit status, not that of our kill.
             self._stop()
-            raise InferenceFailed(f"{self._launch.name} {self._ending()}.") from error
+            raise crash(f"{self._launch.name} {self._ending()}.") from error
         except BaseException:
             self._stop()  # The answer left unread would go to the next request.
             raise
