@@ -15,6 +15,7 @@ from modelyard.generation.pages import PAGE
 
 _WHOLE_VECTORS = 32
 _TOKENS_AT_ONCE = 16  # one thread's piece of work, for one head
+_WORTH_SHARING = 4096  # fewer keys' values are stored sooner than another thread could join in
 _NO_BIAS = np.zeros((0, 0), np.float32)
 _NO_PAGES = np.zeros(0, np.int64)
 
@@ -79,15 +80,23 @@ class Cache:
         self._held[:, destination : destination + count] = self._held[:, origin : origin + count]
 
 
+@kernel("void(i2[:, :, :, ::1], f4[:, ::1], i8, i8[::1], i8)")
+def _store_head(held: Tensor, projected: Tensor, width: int, entries: Tensor, head: int) -> None:
+    channels = width // len(held)
+    for token, entry in enumerate(entries):
+        for part in range(2):
+            start = projected.shape[1] - (2 - part) * width + head * channels
+            cached.write_vector(projected[token, start : start + channels], held[head, entry, part])
+
+
 @kernel("void(i2[:, :, :, ::1], f4[:, ::1], i8, i8[::1])", parallel=True)
 def _store(held: Tensor, projected: Tensor, width: int, entries: Tensor) -> None:
-    channels = width // len(held)
-    for head in prange(len(held)):
-        for token, entry in enumerate(entries):
-            for part in range(2):
-                start = projected.shape[1] - (2 - part) * width + np.int64(head) * channels
-                values = projected[token, start : start + channels]
-                cached.write_vector(values, held[head, entry, part])
+    if len(entries) * width < _WORTH_SHARING:
+        for head in range(len(held)):
+            _store_head(held, projected, width, entries, head)
+    else:
+        for head in prange(len(held)):
+            _store_head(held, projected, width, entries, head)
 
 
 @inlined

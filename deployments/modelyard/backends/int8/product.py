@@ -23,8 +23,10 @@ _BLOCK_BANDS, _BLOCK_PANELS = 12, 4
 _WORTH_SHARING = 50_000  # fewer inputs are rounded sooner than another thread could join in
 FLOAT_INPUTS = 8
 _TERMS = 2 + FLOAT_INPUTS  # after the scale and the bias
-_WIDE_1, _WIDE_2, _WIDE_4, _WIDE_6 = (tile_of(n, _TERMS, wide_sums) for n in (1, 2, 4, 6))
-_NARROW_1, _NARROW_2, _NARROW_4, _NARROW_6 = (tile_of(n, _TERMS, narrow_sums) for n in (1, 2, 4, 6))
+_WIDE_2, _WIDE_4, _WIDE_6 = (tile_of(n, _TERMS, wide_sums) for n in (2, 4, 6))
+_NARROW_2, _NARROW_4, _NARROW_6 = (tile_of(n, _TERMS, narrow_sums) for n in (2, 4, 6))
+# A lone row only waits for memory, and a core reads several places at once faster than one.
+_WIDE_1, _NARROW_1 = (tile_of(1, _TERMS, sums, _BLOCK_PANELS) for sums in (wide_sums, narrow_sums))
 
 Matrix = tuple[Tensor, Tensor, Tensor, Tensor, int]
 """Panels of int8 weights; panels of floats; each input's centre and scale; which inputs are kept
@@ -80,10 +82,8 @@ def _fill_tile(arrays: Any, rows: int, place: Any) -> None:
         _NARROW_6(arrays, *place) if narrow else _WIDE_6(arrays, *place)
     elif rows > 2:
         _NARROW_4(arrays, *place) if narrow else _WIDE_4(arrays, *place)
-    elif rows > 1:
-        _NARROW_2(arrays, *place) if narrow else _WIDE_2(arrays, *place)
     else:
-        _NARROW_1(arrays, *place) if narrow else _WIDE_1(arrays, *place)
+        _NARROW_2(arrays, *place) if narrow else _WIDE_2(arrays, *place)
 
 
 @kernel(f"void(i4[:, :, :, ::1], f4[:, :, ::1], {_MATRIX}, f4[:, ::1], i8, i8)")
@@ -100,10 +100,14 @@ def _multiply_block(
     across = min(_BLOCK_PANELS, len(panels) - first_panel)
     results = np.empty((len(outputs) + 1, across * PANEL), np.float32)
     arrays = steps, factors, panels, floats, results
-    for panel in range(across):
-        for row in range(0, len(outputs), BAND):
-            place = first_band + row // BAND, first_panel + panel, (row, panel * PANEL)
-            _fill_tile(arrays, len(outputs) - row, place)
+    if len(outputs) == 1 and across == _BLOCK_PANELS:
+        place = first_band, first_panel, (0, 0)
+        _NARROW_1(arrays, *place) if _is_narrow(panels) else _WIDE_1(arrays, *place)
+    else:
+        for panel in range(across):
+            for row in range(0, len(outputs), BAND):
+                place = first_band + row // BAND, first_panel + panel, (row, panel * PANEL)
+                _fill_tile(arrays, len(outputs) - row, place)
 
     activate(results[:-1].reshape(-1), activation)
     for row in range(len(outputs)):

@@ -1,4 +1,4 @@
-"""The innermost loops of a product: a few rows times one panel of weights.
+"""The innermost loops of a product: a few rows times one panel of weights, or a row times a few.
 
 Numba does not find the instructions that matter, which multiply pairs of integers and add each
 pair. LLVM picks them for the patterns written here, but for one that is called by name.
@@ -39,6 +39,8 @@ class _Operands(NamedTuple):
     band: Any
     panels: Any
     panel: Any
+    across: int
+    """How many panels are read side by side."""
 
     def groups(self, code: Vectors) -> Any:
         return cgutils.for_range(code.builder, code.extract_value(self.steps.shape, 1))
@@ -50,9 +52,23 @@ class _Operands(NamedTuple):
     def halves(self, code: Vectors, kind: Any, *offsets: Any) -> list[Any]:
         """Each offset counts lines of the panel."""
         offsets = tuple(code.mul(offset, I64(2)) for offset in offsets)
-        # The next panel comes from memory while this one is multiplied.
-        code.prefetch(code.address(self.panels, code.add(self.panel, I64(1)), kind, *offsets))
-        return [code.read(self.panels, self.panel, kind, *offsets, half) for half in range(2)]
+        # The next panels come from memory while these are multiplied.
+        count = code.extract_value(self.panels.shape, 0)
+        for later in self.numbers(code, self.across):
+            later = code.select(code.icmp_signed("<", later, count), later, self.panel)
+            code.prefetch(code.address(self.panels, later, kind, *offsets))
+        return self.read_halves(code, self.panels, kind, *offsets)
+
+    def read_halves(self, code: Vectors, array: Any, kind: Any, *offsets: Any) -> list[Any]:
+        panels = self.numbers(code)
+        return [code.read(array, one, kind, *offsets, half) for one in panels for half in range(2)]
+
+    def numbers(self, code: Vectors, ahead: int = 0) -> list[Any]:
+        return [code.add(self.panel, I64(ahead + n)) for n in range(self.across)]
+
+    def variables(self, code: Vectors, starts: list[Any]) -> list[list[Any]]:
+        """One for each row and half, from the row's start."""
+        return [[code.variable(start) for _ in range(2 * self.across)] for start in starts]
 
 
 Sums = list[list[Any]]
@@ -62,7 +78,7 @@ Sums = list[list[Any]]
 def wide_sums(code: Vectors, operands: _Operands, rows: int) -> Sums:
     """16-bit steps: `vpmaddwd` on AVX2, `vpdpwssd` with VNNI. A panel is [inputs / 2, PANEL, 2]."""
     weights_kind, products_kind = (ir.VectorType(kind, 2 * LANES) for kind in (I8, I32))
-    totals = _zeros(code, _INTEGERS, rows)
+    totals = operands.variables(code, [_INTEGERS(None)] * rows)
     with operands.groups(code) as group, code.rolled_loop(WIDE_WORDS) as pair:
         words, line = (code.mul(group.index, I64(n)) for n in (BAND * WIDE_WORDS, WIDE_WORDS))
         halves = operands.halves(code, weights_kind, line, pair)
@@ -78,11 +94,11 @@ def narrow_sums(code: Vectors, operands: _Operands, rows: int) -> Sums:
     """8-bit steps, twice as many at once. A panel is [inputs / 4, PANEL, 4]."""
     quads = GROUP // 4
     kind, add_products = (_INTEGERS, _add_quads) if HAS_VNNI else (_SHORTS, _add_pairs)
-    totals = _zeros(code, _FLOATS, rows)
+    totals = operands.variables(code, [_FLOATS(None)] * rows)
     with operands.groups(code) as group:
         words, line = (code.mul(group.index, I64(n)) for n in (BAND * NARROW_WORDS, quads))
         starts = [operands.word(code, kind, words, r * NARROW_WORDS + quads) for r in range(rows)]
-        sums = [[code.variable(start) for _ in range(2)] for start in starts]
+        sums = operands.variables(code, starts)
         with code.rolled_loop(quads) as quad:
             halves = operands.halves(code, _BYTES, line, quad)
             for row in range(rows):
@@ -117,30 +133,29 @@ def _join_strands(code: Vectors, shorts: Any) -> Any:
     return code.add(*code.pairs(code.sext(shorts, ir.VectorType(I32, 2 * LANES))))
 
 
-def _zeros(code: Vectors, kind: Any, rows: int) -> list[list[Any]]:
-    return [[code.variable(kind(None)) for _ in range(2)] for _ in range(rows)]
-
-
-def tile_of(rows: int, terms: int, sums_of: Callable[[Vectors, _Operands, int], Sums]) -> Any:
+def tile_of(
+    rows: int, terms: int, sums_of: Callable[[Vectors, _Operands, int], Sums], across: int = 1
+) -> Any:
     """`tile((steps, factors, panels, floats, results), band, panel, at)` fills `rows` rows.
 
     `steps[band]` times `panels[panel]` gives sums. `factors[band]` times `floats[panel]` gives
     `terms` floats: the first scales a sum, and the others are added to it. That goes to
-    `results[at[0]:, at[1]:]`.
+    `results[at[0]:, at[1]:]`, for `across` panels from that one on.
     """
 
     def write(*call: Any) -> None:
         code, (arrays, band, panel, (results_row, results_column)) = opened(*call)
         steps, factors, panels, floats, results = arrays
-        sums = sums_of(code, _Operands(steps, band, panels, panel), rows)
+        operands = _Operands(steps, band, panels, panel, across)
+        sums = sums_of(code, operands, rows)
         for term in range(terms):
-            halves = [code.read(floats, panel, _FLOATS, 2 * term + half) for half in range(2)]
+            halves = operands.read_halves(code, floats, _FLOATS, 2 * term)
             for row, values in enumerate(sums):
                 factor = code.repeat(code.read(factors, band, F32, row * terms + term))
                 values[:] = [
                     code.multiply_add(factor, weights, value)
                     if term
-                    else code.fmul(value, code.fmul(factor, weights))
+                    else code.in_order(code.in_order(value, weights), factor)
                     for value, weights in zip(values, halves, strict=True)
                 ]
         for row, values in enumerate(sums):

@@ -92,6 +92,10 @@ class Vectors:
     def larger(self, first: Any, second: Any) -> Any:
         return self.select(self.fcmp_ordered(">", first, second), first, second)
 
+    def in_order(self, first: Any, second: Any) -> Any:
+        """A product that LLVM may not regroup, as it would one with no flag of its own."""
+        return self.fmul(first, second, flags=("nsz",))
+
     def multiply_add(self, first: Any, second: Any, added: Any) -> Any:
         return self.intrinsic("fmuladd", first, second, added)
 
