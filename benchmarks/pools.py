@@ -136,8 +136,8 @@ def all_loaded(cluster, client, room):
 
 
 def quiet_hits(client, room):
-    pairs = [(client.seconds(number % room), client.seconds(None)) for number in range(1500)]
-    hit, dedicated = map(median_ms, zip(*pairs[500:], strict=True))
+    pairs = [(client.seconds(number % room), client.seconds(None)) for number in range(1000)]
+    hit, dedicated = map(median_ms, zip(*pairs[300:], strict=True))
     print(f"A hit, alone: {hit:.2f} ms; dedicated {dedicated:.2f} ms; {hit / dedicated:.2f}x")
 
 
