@@ -6,8 +6,10 @@ from types import SimpleNamespace
 import pytest
 from huggingface_hub import constants
 
+from modelyard.config.schema import Limits, parse_model
 from modelyard.core.contracts import ignore_progress
 from modelyard.core.errors import LoadError
+from modelyard.hosting.loading import load_runtime
 from modelyard.inspection.examination import examine
 from modelyard.offline import infer
 from modelyard.offline.model import choose_model
@@ -222,6 +224,14 @@ def test_one_onnx_file_is_downloaded_with_its_settings_and_cached_apart(hub, con
         assert export["tokenizer.json"] == b"the export's"
         assert "model.safetensors" in contents(fetch("hf://org/name"))
     assert not any("int8" in path for path in hub.requests)
+
+
+def test_a_type_decides_whether_the_export_or_the_weights_are_loaded(hub):
+    hub.files |= EXPORTS
+    config = parse_model({"type": "onnx", "source": "hf://org/name"})
+    with pytest.raises(LoadError, match=r"model\.onnx is truncated"):
+        load_runtime(config, config.source, Limits(), 0, print)
+    assert not any(path.endswith("model.safetensors") for path in hub.requests)
 
 
 @pytest.mark.parametrize("revision", ["", "@v2", "@refs/pr/1"])

@@ -16,7 +16,7 @@ _CUDA_PACKAGES = {
 }
 NUMERIC_PACKAGES = {
     "jax": ("jax", "jaxlib", "numba", "tokenizers"),
-    "tensorflow": ("tensorflow",),
+    "tensorflow": ("tensorflow", "keras", "tf-keras"),
     "onnxruntime": ("onnxruntime", "onnxruntime-gpu", "tokenizers"),
     "litert": ("ai-edge-litert",),
 }

@@ -63,3 +63,10 @@ FILE_FORMATS = (ONNX, KERAS)
 
 KERAS_PARTS = ("config.json", "metadata.json", "model.weights.h5")
 """What a `.keras` file holds, besides any `assets/`. Unpacked, they are still that model."""
+
+
+def refuse_lfs_pointer(file: Path) -> None:
+    """What a clone holds in a large file's place, where Git LFS is not installed."""
+    with file.open("rb") as opened:
+        if opened.read(64).startswith(b"version https://git-lfs"):
+            raise LoadError(f"{file} is a Git LFS pointer, not a model", "Run `git lfs pull`.")

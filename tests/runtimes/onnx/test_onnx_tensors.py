@@ -135,6 +135,9 @@ def test_external_data_is_read_once_and_counts_as_part_of_the_model(load, write,
     file = write(SCALED, change=stored_in("m.data"))
     with pytest.raises(LoadError, match=r"'m\.data', which is missing"):
         load(file)
+    (tmp_path / "m.data").write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(LoadError, match=r"m\.data is a Git LFS pointer"):
+        load(file)
     floats(3, 4).tofile(tmp_path / "m.data")
     runtime = load(file)
     floats(0, 0).tofile(tmp_path / "m.data")

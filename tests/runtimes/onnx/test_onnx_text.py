@@ -130,6 +130,13 @@ def test_an_output_of_unknown_meaning_is_never_an_embedding(
     assert cause in warnings[0]
 
 
+@pytest.mark.parametrize("value", ["0", float("inf")])
+def test_a_setting_that_is_no_whole_number_is_named(load, warnings, tmp_path, value):
+    update_json(export_bert(write_tiny_bert(tmp_path)) / "config.json", pad_token_id=value)
+    assert load(tmp_path).text is None
+    assert f"config.json has pad_token_id {value!r}" in warnings[0]
+
+
 def test_no_other_framework_is_imported():
     program = (
         "import sys, modelyard.runtimes.onnx.runtime\n"

@@ -300,6 +300,9 @@ def test_a_file_that_is_no_whole_model_is_explained(load, tmp_path):
             load(tmp_path / name)
     with pytest.raises(LoadError, match=r"holds 2 models.*Name one"):
         load(tmp_path)
+    (tmp_path / "m.h5").write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(LoadError, match="git lfs pull"):
+        load(tmp_path / "m.h5")
     model.save_weights(str(tmp_path / "w.h5"))
     with pytest.raises(LoadError, match=r"only weights.*load_weights"):
         load(tmp_path / "w.h5")

@@ -28,14 +28,25 @@ _EXPORT = "Export it with optimum, for feature extraction or text or token class
 class ExportLimits:
     max_tokens: int
     vocabulary: int
+    padding_id: int
 
     @classmethod
     def read(cls, config: dict[str, Any], graph: Signature) -> Self:
-        most = config.get("max_position_embeddings") or config.get("n_positions")
+        most = _number(config, "max_position_embeddings") or _number(config, "n_positions")
         if most and config.get("model_type") in _OFFSET_POSITIONS:
             most -= 2
         most = fixed_length(graph) or most or _USUAL_MAX_TOKENS
-        return cls(int(most), int(config.get("vocab_size") or 2**31))
+        return cls(most, _number(config, "vocab_size") or 2**31, _number(config, "pad_token_id"))
+
+
+def _number(config: dict[str, Any], key: str) -> int:
+    """0 if it is not set, which some configs write as -1."""
+    value = config.get(key) or 0
+    if not isinstance(value, int):
+        raise LoadError(
+            f"config.json has {key} {excerpt(value)}", "Write it as a whole number, without quotes."
+        )
+    return max(value, 0)
 
 
 def takes_tokens(graph: Signature) -> bool:

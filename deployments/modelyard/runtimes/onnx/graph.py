@@ -9,12 +9,12 @@ from google.protobuf.message import DecodeError, Message
 from onnx import helper, numpy_helper
 
 from modelyard.core.errors import LoadError, excerpt, summarize
+from modelyard.sources.model_files import refuse_lfs_pointer
 
 COPY_AGAIN = "Copy or export the model again."
 
 _RANDOM = ("Random", "Multinomial", "Bernoulli", "Sampling", "BiasDropout", "Bitmask")
 _NORMALIZER = "StringNormalizer"
-_LFS_POINTER = b"version https://git-lfs"
 
 
 @dataclass(frozen=True)
@@ -73,10 +73,8 @@ def with_built_in_locale(file: Path) -> bytes:
 
 def _parse(file: Path) -> onnx.ModelProto:
     try:
-        content = file.read_bytes()
-        if content.startswith(_LFS_POINTER):
-            raise LoadError(f"{file} is a Git LFS pointer, not a model", "Run `git lfs pull`.")
-        model = onnx.load_model_from_string(content)
+        refuse_lfs_pointer(file)
+        model = onnx.load_model_from_string(file.read_bytes())
     except (OSError, DecodeError) as error:
         cause = f"{file} is truncated or is not an ONNX model ({summarize(error)})"
         raise LoadError(cause, COPY_AGAIN) from error
@@ -112,6 +110,7 @@ def _data_file(graph: Path, location: str) -> Path:
             f"{graph.name} keeps weights in {excerpt(location)}, which is missing",
             "Put that file beside it. From a URL or a bucket, give a folder or an archive of both.",
         )
+    refuse_lfs_pointer(file)
     return file
 
 

@@ -130,7 +130,7 @@ def _read(folder: Path, graph: Signature, run: Run, options: LoadOptions) -> Tex
     limits = ExportLimits.read(config, graph)
     tokenizer = TextTokenizer(folder, limits, modules.prompt, options.warn)
     padding = GPU_PADDING if options.gpu else CPU_PADDING
-    encoder = Encoder(run, graph, output, config.get("pad_token_id") or 0, padding)
+    encoder = Encoder(run, graph, output, limits.padding_id, padding)
 
     (first,) = encoder.outputs(tokenizer.encode(["a"], True)[0])
     if (first.ndim == 2) != (purpose in ("tokens", "Token")):

@@ -14,7 +14,7 @@ from modelyard.core.errors import LoadError, excerpt
 from modelyard.runtimes.tensorflow.files import is_hdf5
 from modelyard.runtimes.tensorflow.keras_config import saved_objects
 from modelyard.sources.archives import unpack
-from modelyard.sources.model_files import KERAS_PARTS
+from modelyard.sources.model_files import KERAS_PARTS, refuse_lfs_pointer
 
 _CONFIG, _METADATA, _WEIGHTS = KERAS_PARTS
 _SAVE_AGAIN = "Save the whole model again, with `model.save('model.keras')`."
@@ -51,6 +51,7 @@ def copy_model(source: Path, scratch: Path) -> KerasFile:
         if (source / "assets").is_dir():
             shutil.copytree(source / "assets", parts / "assets")
     else:
+        refuse_lfs_pointer(source)
         with zipfile.ZipFile(source) as archive:
             size = sum(member.file_size for member in archive.infolist())
         _check_expansion(size, source, source.name)
