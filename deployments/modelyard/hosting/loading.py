@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from modelyard.config.defaults import CHECKPOINT
@@ -12,9 +13,10 @@ from modelyard.config.schema import Limits, ModelConfig
 from modelyard.core.contracts import LoadOptions, Progress
 from modelyard.hosting.clients import for_clients
 from modelyard.runtimes.architectures import require_type
-from modelyard.runtimes.python.files import read_hooks
+from modelyard.runtimes.python.files import SourceFile, read_hooks
 from modelyard.runtimes.python.hooks import load_with_hooks
 from modelyard.sources.fetch import fetch
+from modelyard.sources.uri import is_local
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +37,7 @@ def load_runtime(
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     fetched = partial(fetch, max_unpacked_bytes=limits.max_unpacked_bytes, progress=progress)
     progress("fetching")
-    hooks = read_hooks(fetched(config.hooks)) if config.hooks else None
+    hooks = _hooks_file(config.hooks, fetched) if config.hooks else None
     fits, formats = partial(require_type, config.type), config.runtime.file_formats
     path = fetched(source, check_config=fits, formats=formats)
     options = LoadOptions(
@@ -64,3 +66,8 @@ def load_runtime(
         own = options if config.runtime.runs_code else replace(options, python=None)
         load = partial(load_with_hooks, load, hooks, own, config.batching)
     return for_clients(load(), path, config, warn)
+
+
+def _hooks_file(named: str, fetched: Callable[[str], Path]) -> SourceFile:
+    """`fetch` would word a missing file as a missing model."""
+    return read_hooks(Path(named).expanduser().absolute() if is_local(named) else fetched(named))

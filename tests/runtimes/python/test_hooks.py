@@ -1,8 +1,11 @@
 """`hooks` around each type that takes tensors."""
 
+import io
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, save
+from PIL import Image
 
 from modelyard.core.calls import ClassifyCall, EmbedCall, PredictCall
 from modelyard.core.errors import InferenceFailed, InvalidRequest, LoadError
@@ -132,3 +135,16 @@ def test_labels_are_chosen_after_postprocess_and_must_still_fit(tmp_path, write,
         model.answer(call)
     with pytest.raises(InferenceFailed, match="postprocess must give numbers as the output"):
         model.answer(call)
+
+
+@pytest.mark.parametrize("image", [None, {"size": 2, "layout": "channels_last", "scale": 1}])
+def test_preprocess_gets_an_image_decoded_only_if_the_config_asks(image, write, load):
+    hooks = """
+        def preprocess(inputs):
+            (photo,) = inputs["photo"]
+            return {"x": [[len(photo) if isinstance(photo, bytes) else photo[0, 0, 0]]]}
+    """
+    model = load(write_onnx("m.onnx"), "onnx", hooks=write("hooks.py", hooks).name, image=image)
+    Image.new("RGB", (4, 4), (200, 0, 0)).save(file := io.BytesIO(), "PNG")
+    x = 200 if image else len(file.getvalue())
+    assert model(photo=string_tensor([file.getvalue()]))["y"].item() == x / 2 + 2
