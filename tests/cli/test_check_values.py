@@ -115,11 +115,11 @@ def test_a_bucket_is_not_asked_for_its_versions():
 @pytest.mark.parametrize(
     ("names", "called", "remedy"),
     [
-        (["m.onnx", "config.json"], "an ONNX model", "onnx2tf"),
-        (["config.json", "metadata.json", "model.weights.h5"], "a Keras model", "model.export"),
+        (["m.ort", "config.json"], "ONNX Runtime's own format", "the .onnx file"),
+        (["model.weights.h5"], "weights without its architecture", "load_weights"),
         (["config.json", "tf_model.h5"], "older format", "save_pretrained"),
         (["pytorch_model.bin"], "without its config.json", "save_pretrained"),
-        (["checkpoint_best.pt"], "a PyTorch model", "ai-edge-torch"),
+        (["checkpoint_best.pt"], "a PyTorch model", "`type: onnx`, or load it in a `type: py"),
         (["checkpoint", "c.index", "c.data-00000-of-00001"], "TensorFlow checkpoint", "save`"),
         (["frozen_inference_graph.pb"], "a frozen TensorFlow graph", "from_frozen_graph"),
         (["adapter_config.json", "adapter_model.safetensors"], "PEFT", "merge_and_unload"),
@@ -138,9 +138,7 @@ def test_a_format_that_is_not_served_is_named_with_its_conversion(form, names, c
 @pytest.mark.parametrize(
     ("name", "content", "called"),
     [
-        ("m.ONNX", b"\x08\x07", "an ONNX model"),
         ("checkpoint.pth", b"\x80\x02", "a PyTorch model"),
-        ("weights", b"\x89HDF\r\n\x1a\n", "a Keras model"),
         ("blob", b"GGUF\3\0\0\0", "a GGUF model"),
         ("m.joblib", b"\x80\x04", "a Python pickle"),
     ],
@@ -149,6 +147,34 @@ def test_a_lone_file_is_known_by_its_name_or_its_first_bytes(name, content, call
     Path(name).write_bytes(content)
     assert called in mistakes(source=name)
     assert called in CliRunner().invoke(app, ["inspect", name]).stderr
+
+
+@pytest.mark.parametrize(
+    ("kind", "names"),
+    [
+        ("onnx", ["m.ONNX"]),
+        ("onnx", ["config.json", "onnx/model.onnx", "onnx/model_int8.onnx"]),
+        ("tensorflow", ["m.h5", "best.weights.h5"]),
+        ("tensorflow", ["config.json", "metadata.json", "model.weights.h5"]),
+    ],
+)
+def test_an_onnx_or_keras_model_needs_its_own_type(kind, names):
+    write("m/1", *names)
+    assert mistakes(source="m", kind=kind) == ""
+    assert f"Set `type: {kind}`" in mistakes(source="m", kind="tflite")
+
+
+def test_a_keras_file_is_known_by_its_first_bytes():
+    Path("weights").write_bytes(b"\x89HDF\r\n\x1a\n")
+    assert "a Keras model" in mistakes(source="weights", kind="tflite")
+    assert mistakes(source="weights", kind="tensorflow") == ""
+
+
+def test_a_choice_among_several_files_is_left_to_the_user():
+    write("m", "a.onnx", "b.onnx")
+    assert "holds 2 models" in mistakes(source="m", kind="onnx")
+    assert mistakes(source="m/b.onnx", kind="onnx") == ""
+    assert "Set `type: onnx`" in mistakes(source="hf://org/name/b.onnx", kind="bert")
 
 
 def test_a_url_is_judged_by_its_name_and_keeps_its_secrets():
