@@ -53,6 +53,7 @@ class TextTasks:
         self._encoder, self._tokenizer, self._vocabulary = encoder, tokenizer, vocabulary
         self._modules, self._head = modules, head
         self._sample = tokenizer.encode([*HELD_OUT[:3], "Why"], True)[0]
+        signatures: dict[str, Signature]
         if head:
             *others, last = head_interfaces(head, tokenizer)
             self.interface = replace(last, heads=tuple(others))
