@@ -23,7 +23,7 @@ def assert_same_labels(got, expected):
     assert [list(one) for one in got] == [["probability", "class"]] * 5
     assert [one["class"] for one in got] == [one["class"] for one in expected]
     probabilities = ([one["probability"] for one in answer] for answer in (got, expected))
-    np.testing.assert_allclose(*probabilities, rtol=0.005)
+    np.testing.assert_allclose(*probabilities, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_it_is_recognised_by_its_code(vision_files, tmp_path, change, expected):
     assert is_stock_vision(find_handler(tmp_path), tmp_path) is expected
 
 
-def test_opencvs_filters_are_within_one_level_of_mxnets(handler_python, tmp_path):
+def test_opencvs_filters_give_mxnets_pixels(handler_python, tmp_path):
     cases = [
         (size, interp) for size in [(224, 224), (17, 300), (45, 35), (1, 1)] for interp in (1, 2)
     ]
@@ -105,4 +105,4 @@ def test_opencvs_filters_are_within_one_level_of_mxnets(handler_python, tmp_path
     references = np.load(io.BytesIO((tmp_path / "resized.npz").read_bytes())).values()
     for (size, interp), expected in zip(cases, references, strict=True):
         got = resize(photo(90, 70), size, ["opencv-bilinear", "opencv-bicubic"][interp - 1])
-        assert np.abs(np.int16(got) - expected).max() <= 1
+        np.testing.assert_array_equal(got, expected)

@@ -20,11 +20,20 @@ def resize(image: Image.Image, size: Size, resample: Resample) -> Image.Image:
         return image
     if not (taps := _OPENCV_TAPS.get(resample)):
         return image.resize((width, height), Image.Resampling[resample.upper()])
-    pixels = np.asarray(image)
-    # The order with the smaller image in between: a thin strip could make a huge one.
-    for axis in (0, 1) if height * image.width <= width * image.height else (1, 0):
-        pixels = _resample_axis(pixels, axis, size[axis], taps)
-    return Image.fromarray(np.rint(pixels).clip(0, 255).astype(np.uint8))
+    # The order of the sums and their rounding are OpenCV's: one level can reorder close labels.
+    pixels = np.atleast_3d(np.asarray(image))
+    across = _taps(image.width, width, taps)
+    total = np.zeros((height, width, pixels.shape[2]), np.float32)
+    for rows, down in _taps(image.height, height, taps):
+        line = np.zeros(total.shape, np.int32)
+        for columns, weights in across:
+            line += pixels[np.ix_(rows, columns)] * weights[:, None]
+        if taps == 4:
+            total += line.astype(np.float32) * (down / _WEIGHT_UNIT**2).astype("f4")[:, None, None]
+        else:
+            total += ((line >> 4) * down[:, None, None]) >> 16  # in quarters of a level
+    levels = (np.rint(total) if taps == 4 else (total + 2) // 4).clip(0, 255).astype(np.uint8)
+    return Image.fromarray(levels[..., 0] if image.mode == "L" else levels)
 
 
 def crop_centre(image: Image.Image, size: Size) -> Image.Image:
@@ -34,22 +43,23 @@ def crop_centre(image: Image.Image, size: Size) -> Image.Image:
     return image.crop((left, top, left + width, top + height))
 
 
-def _resample_axis(pixels: Tensor, axis: int, count: int, taps: int) -> Tensor:
-    stored = pixels.shape[axis]
-    centres = ((np.arange(count) + 0.5) * (stored / count) - 0.5).astype(np.float32)
-    shape = [count if each == axis else 1 for each in range(pixels.ndim)]
-    total: Tensor = np.zeros((), np.float32)
-    for offset in range(1 - taps // 2, 1 + taps // 2):
-        sources = np.floor(centres) + offset
-        distances = np.abs(centres - sources)
-        weights = _cubic(distances) if taps == 4 else 1 - distances
-        weights = np.rint(weights * _WEIGHT_UNIT) / _WEIGHT_UNIT
-        nearby = pixels.take(sources.astype(np.intp), axis, mode="clip")
-        total = total + nearby * weights.reshape(shape)
-    return total
+def _taps(stored: int, count: int, taps: int) -> list[tuple[Tensor, Tensor]]:
+    """For each tap along one axis: the stored pixel that each new one reads, and its weight."""
+    centres = ((np.arange(count) + 0.5) * (1 / (count / stored)) - 0.5).astype(np.float32)
+    before = np.floor(centres)
+    past = centres - before
+    weights = _cubic(past) if taps == 4 else [1 - past, past]
+    first = before.astype(np.intp) + 1 - taps // 2
+    return [
+        ((first + tap).clip(0, stored - 1), np.rint(weight * _WEIGHT_UNIT).astype(np.int32))
+        for tap, weight in enumerate(weights)
+    ]
 
 
-def _cubic(distances: Tensor) -> Tensor:
-    """Keys's kernel, for distances up to 2."""
-    a, x = _CUBIC_SHARPNESS, distances
-    return np.where(x <= 1, ((a + 2) * x - (a + 3)) * x * x + 1, a * (x - 1) * (x - 2) ** 2)
+def _cubic(past: Tensor) -> list[Tensor]:
+    """Keys's kernel at the four pixels around a point, which is `past` the second."""
+    a = _CUBIC_SHARPNESS
+    x = past + 1
+    first = ((a * x - 5 * a) * x + 8 * a) * x - 4 * a
+    second, third = (((a + 2) * x - (a + 3)) * x * x + 1 for x in (past, 1 - past))
+    return [first, second, third, 1 - first - second - third]
