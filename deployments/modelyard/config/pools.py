@@ -108,8 +108,8 @@ class PoolConfig(Scaled):
     @property
     def as_model(self) -> ModelConfig:
         """Stands for it where only a deployment's resources and scaling count."""
-        scaling: dict[str, Any] = {key: getattr(self, key) for key in _POOL_WIDE}
-        keys = scaling | {"type": "pool", "source": self.source, "max_replicas": self.most_replicas}
+        keys: dict[str, Any] = {key: getattr(self, key) for key in _POOL_WIDE}
+        keys |= {"type": "pool", "source": self.source, "max_replicas": self.most_replicas}
         return ModelConfig.model_construct(**keys)
 
     def names(self) -> list[str]:

@@ -98,7 +98,7 @@ RUNTIMES = {
         "tensorflow.runtime", "tensor", "tensorflow", 64,
         detect="tensorflow.files:is_tensorflow_model", file_formats=(KERAS,),
         side_files="tensorflow.files:files_beside", platform="tensorflow_savedmodel",
-        needless_imports=("keras", "jax"),
+        needless_imports=("keras", "jax", "h5py", "scipy"),
     ),
     "gpt2": RuntimeEntry(
         "transformer.gpt2", "language", "jax", 16,

@@ -46,7 +46,8 @@ class Yard:
         ((answer, _),) = await asyncio.wait_for(self.pool.answer(name, [call]), 100)
         if isinstance(answer, ModelyardError):
             raise answer
-        return answer.outputs["y"].unpack().item()
+        (output,) = answer.outputs.values()
+        return output.unpack().item()
 
     @property
     def report(self):

@@ -1,10 +1,12 @@
 import asyncio
 
+import numpy as np
 import psutil
 import pytest
 
 from modelyard import ModelUnavailable
 from tests.fixtures.pool_worker import WAIT
+from tests.fixtures.saved_models import cached_model, half_plus_two
 
 MIB = 2**20
 
@@ -98,3 +100,23 @@ async def test_a_worker_that_keeps_memory_is_replaced_with_no_failed_request_or_
     (yard.folder / "counter").rename(yard.folder / ".counter")
     await yard.until(lambda: not psutil.pid_exists(first))
     assert await yard.ask("heavy-counter") == 2
+
+
+@cached_model
+def three_x_plus_one_keras(folder):
+    import keras
+
+    model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])
+    model.set_weights([np.float32([[3]]), np.float32([1])])
+    folder.mkdir()
+    model.save(folder / "model.keras")
+
+
+async def test_tensorflow_starts_without_keras_which_a_later_model_can_still_import(yard):
+    sources = {"graph": half_plus_two(), "keras": three_x_plus_one_keras()}
+    await yard.start(models={n: {"type": "tensorflow", "source": str(sources[n])} for n in sources})
+    assert await yard.ask("graph", 4) == 4
+    libraries = psutil.Process(yard.report.models["graph"].pid).memory_maps()
+    assert not [one.path for one in libraries if "jaxlib" in one.path or "h5py" in one.path]
+    assert await yard.ask("keras", [4]) == 13
+    assert all(one.bytes < 20 * MIB for one in yard.report.models.values())
