@@ -93,7 +93,7 @@ def with_top_labels(
 def _checkpoint_labels(path: Path) -> tuple[tuple[str, ...], Callable[[Tensor], Tensor]]:
     """With the function that transformers' pipeline applies to the logits."""
     match read_json(path) if path.is_file() else None:
-        case {"id2label": dict(names)} as config if names.keys() == {*map(str, range(len(names)))}:
+        case {"id2label": dict(names), **config} if names.keys() == {*map(str, range(len(names)))}:
             several = config.get("problem_type") == "multi_label_classification"
             labels = tuple(str(names[str(index)]) for index in range(len(names)))
             return labels, _sigmoid if several or len(labels) == 1 else _softmax
@@ -102,7 +102,8 @@ def _checkpoint_labels(path: Path) -> tuple[tuple[str, ...], Callable[[Tensor], 
 
 def _softmax(logits: Tensor) -> Tensor:
     powers: Tensor = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return powers / powers.sum(axis=1, keepdims=True)
+    probabilities: Tensor = powers / powers.sum(axis=1, keepdims=True)
+    return probabilities
 
 
 def _sigmoid(logits: Tensor) -> Tensor:

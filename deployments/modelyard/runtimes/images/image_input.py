@@ -65,6 +65,7 @@ def fit(recipe: Recipe, spec: TensorSpec, usual_layout: Layout | None = None) ->
     if recipe.normalises and numpy_dtype(spec.dtype).kind in "iu":
         raise Unusable(f"the input {spec} cannot hold the fractions of scale, mean and std")
     count: int | None
+    sides: tuple[int | None, ...]
     if len(shape) == 3:
         if 3 in (shape[0], shape[-1]):
             raise Unusable(f"the input {spec} has no axis for rows")
