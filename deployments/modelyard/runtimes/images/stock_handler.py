@@ -9,7 +9,7 @@ from modelyard.runtimes.model_archive import Handler
 _MODULE = "mxnet_vision_service"
 _PACKAGED_MODULE = f"mms.model_service.{_MODULE}"
 _CLASS = "MXNetVisionService"
-# Each file's `fingerprint`, for every form that it has had in that project's history.
+# Each file's `fingerprint`, for the forms of the packaged service and of the 1.0 template.
 _VISION_SERVICES = {
     *("4cdaef3c09b0fb78", "8e05a4b8d9f9ac1b", "d4f2c007a6ca2d12"),  # before 1.0
     *("e6eb89a1ad0aa360", "bbc0ac8d0f8e16b0"),
