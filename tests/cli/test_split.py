@@ -107,7 +107,8 @@ def test_a_model_takes_its_environment_and_its_overrides_along(split):
 
 
 def test_a_model_named_like_an_application_stays_where_it_is(split):
-    result = split(BOUND.replace('"7":', "theirs:").replace("<<: *encoder", "type: t5, source: /"))
+    keys = 'type: t5, source: "hf://org/t5"'
+    result = split(BOUND.replace('"7":', "theirs:").replace("<<: *encoder", keys))
     assert list(yaml.safe_load(result.stdout)["applications"][0]["args"]["models"]) == ["theirs"]
     assert "'theirs' stays in `args.models`" in result.stderr
 
