@@ -6,7 +6,7 @@ from dataclasses import asdict
 from starlette.requests import Request
 from starlette.responses import Response
 
-from modelyard.core.status import ModelStatus
+from modelyard.core.status import ModelStatus, PoolStatus
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.wire.endpoint import endpoint
 from modelyard.protocols.wire.json_text import json_response
@@ -27,7 +27,8 @@ async def readiness(gateway: Gateway, request: Request) -> Response:
 
 async def status(gateway: Gateway, request: Request) -> Response:
     models = {name: _to_json(model) for name, model in (await gateway.status()).items()}
-    return json_response({"models": models, "warnings": await gateway.warnings()})
+    pools = {name: _pool_to_json(pool) for name, pool in (await gateway.pools()).items()}
+    return json_response({"models": models, "pools": pools, "warnings": await gateway.warnings()})
 
 
 async def metrics(gateway: Gateway, request: Request) -> Response:
@@ -48,7 +49,14 @@ def _to_json(model: ModelStatus) -> dict[str, object]:
         "replicas": replicas,
         "revision": model.revision,
         "change": model.change and asdict(model.change),
+        "pool": model.pool,
+        "memory_bytes": model.memory_bytes,
     }
+
+
+def _pool_to_json(pool: PoolStatus) -> dict[str, object]:
+    counts = {key: value for key, value in vars(pool).items() if key != "deployment"}
+    return _to_json(pool.deployment) | counts
 
 
 ROUTES = [
