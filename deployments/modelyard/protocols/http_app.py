@@ -12,7 +12,7 @@ from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.key_gate import HEALTH_PROBES, KeyGate, route_path
 from modelyard.protocols.multi_model_server import errors as mms_errors
 from modelyard.protocols.multi_model_server import routes as mms
-from modelyard.protocols.native import operations, rerank
+from modelyard.protocols.native import describe, operations, rerank
 from modelyard.protocols.native import routes as native
 from modelyard.protocols.open_inference import routes as open_inference
 from modelyard.protocols.open_inference.service import model_is_ready
@@ -31,6 +31,7 @@ def build_http_app(gateway: Gateway, keys: ApiKeys) -> Starlette:
         *openai.ROUTES,
         *native.ROUTES,
         *rerank.ROUTES,
+        *describe.ROUTES,
         *operations.ROUTES,
         endpoint("POST", "/v1/models/{rest:path}", tf_serving.post_model),
         endpoint("GET", "/v1/models/{rest:path}", get_model),

@@ -69,6 +69,7 @@ _FAMILIES = {
         _Operation("/v1/tag", "Find the entities in texts", TagRequest),
         _Operation("/v1/score", "Score targets given inputs", ScoreRequest),
         _Operation("/v1/pipelines", "List the pipelines"),
+        _Operation("/v1/describe/{model}", "What the model can do, and its signatures"),
     ],
     "TF Serving": [
         _Operation(base + ending, summary, body)
