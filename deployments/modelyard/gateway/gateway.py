@@ -46,6 +46,7 @@ from modelyard.gateway.monitor import PROBE_SECONDS as PROBE_SECONDS
 from modelyard.gateway.monitor import PROBE_STALE_SECONDS as PROBE_STALE_SECONDS
 from modelyard.gateway.monitor import Monitor
 from modelyard.gateway.monitor import Observed as Observed
+from modelyard.gateway.pinned_route import PinnedRoute
 from modelyard.gateway.route import Route
 
 # Fewer become objects in less time than a thread's hand-over is worth.
@@ -181,13 +182,14 @@ class Gateway(Monitor):
 
         return cast(list[float], await self._open_route(model).call("score", call))
 
-    def _open_route(self, model: object) -> Route:
+    def _open_route(self, model: object) -> Route | PinnedRoute:
         self.check_running()
-        return self.route(model)
+        route, version = self.named(model)
+        return route if version is None else PinnedRoute(route, version)
 
     def _given(self, model: str, field: str, value: object, otherwise: object = None) -> object:
         """The caller's value, or else the model's default."""
-        return self.route(model).defaults.get(field, otherwise) if value is None else value
+        return self.named(model)[0].defaults.get(field, otherwise) if value is None else value
 
     def _truncates(self, model: str, truncate: object) -> bool:
         return as_flag("truncate", self._given(model, "truncate", truncate, False))
@@ -198,7 +200,7 @@ class Gateway(Monitor):
     def _generation(
         self, model: str, prompt: object, options: DecodingOptions, version: VersionChoice
     ) -> GenerateCall:
-        options = options.with_defaults(self.route(model).defaults)
+        options = options.with_defaults(self.named(model)[0].defaults)
         prompts = as_prompts(prompt, self.limits)
         check_rows("prompt times n", len(prompts) * options.n, self.limits)
         return GenerateCall(options.choices(prompts, caller.get()), version=version)

@@ -9,7 +9,9 @@ from functools import partial
 from itertools import islice
 
 from modelyard.config.schema import ClusterConfig, ModelConfig
+from modelyard.core.calls import VersionChoice
 from modelyard.core.errors import ModelUnavailable, NotFound, excerpt
+from modelyard.core.versions import version_choice
 from modelyard.gateway.backend import Backend
 from modelyard.gateway.route import Route
 from modelyard.telemetry import metrics
@@ -64,6 +66,14 @@ class RouteTable:
         if not isinstance(model, str) or model not in self._routes:
             raise self._unknown(model)
         return self._routes[model]
+
+    def named(self, model: object) -> tuple[Route, VersionChoice]:
+        """For `NAME` or `NAME@VERSION`. A name may hold an @ itself, and then it wins."""
+        if isinstance(model, str) and model not in self._routes:
+            name, _, version = model.rpartition("@")
+            if version and name in self._routes:
+                return self._routes[name], version_choice(version)
+        return self.route(model), None
 
     def check_running(self) -> None:
         if self.stopping and not _admitted.get():
