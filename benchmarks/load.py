@@ -1,55 +1,31 @@
-"""A closed-loop HTTP load: each connection sends its next request when the last is answered."""
+"""`modelyard bench`'s generator, as the benchmarks call it: any failed request ends the run."""
 
-import asyncio
-import statistics
-import time
-from dataclasses import dataclass
+import itertools
 
-import aiohttp
 import orjson
+import uvloop
 
+from modelyard.client.connection import Post
+from modelyard.load import Run, Sender, percentile_ms, with_concurrency
 
-@dataclass
-class Run:
-    seconds: float
-    latencies: list[float]
-    first_token_latencies: list[float]
-    answers: list[bytes]
-
-    @property
-    def rate(self):
-        return len(self.latencies) / self.seconds
-
-
-def percentile_ms(latencies, percent):
-    return 1000 * statistics.quantiles(latencies, n=100, method="inclusive")[percent - 1]
+__all__ = ["percentile_ms", "raise_on_failure", "send_all"]
 
 
 def send_all(url, bodies, connections, seconds=120, keep_alive=True):
-    """Stops at the end of `bodies`, or after `seconds`. Any failed request is an error."""
-    return asyncio.run(_send_all(url, iter(bodies), connections, seconds, keep_alive))
+    """Each connection sends its next when it has an answer, until `bodies` or `seconds` end."""
+    run = Run()
+    wanted = itertools.takewhile(lambda _: not run.failures, bodies)
+    posts = (Post("", orjson.dumps(body)) for body in wanted)
 
+    async def send():
+        async with Sender(url, keep_alive=keep_alive, keep_answers=True) as sender:
+            await with_concurrency(sender.send, posts, run, connections, seconds)
 
-async def _send_all(url, bodies, connections, seconds, keep_alive):
-    run = Run(0, [], [], [])
-    headers = {"Content-Type": "application/json"}
-
-    async def keep_sending(session):
-        for body in bodies:
-            sent = time.perf_counter()
-            async with session.post(url, data=orjson.dumps(body), headers=headers) as response:
-                first = await response.content.readany()
-                run.first_token_latencies.append(time.perf_counter() - sent)
-                run.answers.append(first + await response.read())
-                if response.status != 200:
-                    raise RuntimeError(f"{response.status}: {run.answers[-1][:300]!r}")
-            run.latencies.append(time.perf_counter() - sent)
-            if time.perf_counter() - started > seconds:
-                return
-
-    connector = aiohttp.TCPConnector(limit=0, force_close=not keep_alive)
-    async with aiohttp.ClientSession(connector=connector) as session:
-        started = time.perf_counter()
-        await asyncio.gather(*(keep_sending(session) for _ in range(connections)))
-    run.seconds = time.perf_counter() - started
+    uvloop.run(send())
+    raise_on_failure(run)
     return run
+
+
+def raise_on_failure(run):
+    for kind, cause in run.causes.items():
+        raise RuntimeError(f"{kind}: {cause}")

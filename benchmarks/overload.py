@@ -3,17 +3,16 @@
 python -m benchmarks.overload
 """
 
-import asyncio
 import random
 import sys
-import time
-from collections import defaultdict
 
-import aiohttp
+import orjson
+import uvloop
 
 from benchmarks import servers, texts
-from benchmarks.load import percentile_ms
 from benchmarks.soak import MOST_GROWTH_MB, memory_mb
+from modelyard.client.connection import Post
+from modelyard.load import Run, Sender, percentile_ms, with_concurrency
 from tests.fixtures.cluster import config_with
 from tests.fixtures.steady_load import SteadyLoad
 
@@ -22,21 +21,16 @@ QUEUE, SECONDS = 32, 20
 
 async def flood(url):
     """The latencies for each status. A refused client waits as `Retry-After` tells it to."""
-    latencies, sentences, end = defaultdict(list), texts.sentences(), time.monotonic() + SECONDS
+    run, sentences = Run(), texts.sentences()
 
-    async def keep_asking(session):
-        await asyncio.sleep(random.random())
-        while (sent := time.monotonic()) < end:
-            body = {"model": "gpt2", "prompt": random.choice(sentences), "max_tokens": 32}
-            async with session.post(f"{url}/v1/completions", json=body) as response:
-                await response.read()
-            latencies[response.status].append(time.monotonic() - sent)
-            if response.status == 429:
-                await asyncio.sleep(int(response.headers["Retry-After"]))
+    def next_post():
+        body = {"model": "gpt2", "prompt": random.choice(sentences), "max_tokens": 32}
+        return Post("/v1/completions", orjson.dumps(body))
 
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
-        await asyncio.gather(*(keep_asking(session) for _ in range(10 * QUEUE)))
-    return latencies
+    async with Sender(url) as sender:
+        posts = iter(next_post, None)
+        await with_concurrency(sender.send, posts, run, 10 * QUEUE, SECONDS, ramp_seconds=1)
+    return {"200": run.latencies, **run.failures}
 
 
 def main():
@@ -47,9 +41,9 @@ def main():
         return cluster.post("/v1/classify", model="intent", input="I lost my card")
 
     with servers.modelyard(config) as cluster, SteadyLoad(classify, 1, 0.2) as load:
-        asyncio.run(flood(cluster.url))
+        uvloop.run(flood(cluster.url))
         warm = sum(memory_mb(cluster).values())
-        latencies = asyncio.run(flood(cluster.url))
+        latencies = uvloop.run(flood(cluster.url))
         growth = sum(memory_mb(cluster).values()) - warm
         cluster.post("/v1/completions", model="gpt2", prompt="And afterwards")
     for status, times in latencies.items():
@@ -57,7 +51,7 @@ def main():
         print(f"{status}: {len(times)} answers, p50 {median:.0f} ms, p99 {slowest:.0f} ms")
     print(f"Memory: {growth:+.0f} MB over the second flood")
     print(f"intent: {len(load.answers)} answered, {len(load.failures)} failed")
-    return bool(latencies.keys() != {200, 429} or load.failures or growth > MOST_GROWTH_MB)
+    return bool(latencies.keys() != {"200", "429"} or load.failures or growth > MOST_GROWTH_MB)
 
 
 if __name__ == "__main__":

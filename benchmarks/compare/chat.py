@@ -1,14 +1,18 @@
 """SmolLM2 in conversation beside llama.cpp's server, and what a schema costs."""
 
+import asyncio
 import itertools
 import time
-from concurrent.futures import ThreadPoolExecutor
 
-import httpx
+import orjson
+import uvloop
 
 from benchmarks import servers, texts
 from benchmarks.compare import gpt2
 from benchmarks.compare.results import OURS, REPEATS, Result
+from benchmarks.load import raise_on_failure
+from modelyard.client.connection import Post
+from modelyard.load import Run, Sender
 from tests.fixtures.chat import as_format
 from tests.fixtures.cluster import config_with
 from tests.fixtures.llama import SMOLLM2
@@ -27,26 +31,26 @@ SCHEMA = {"type": "array", "items": _STEP, "minItems": 20}
 
 def tokens_per_second(url, request, system, questions):
     """A conversation for each list of questions, all at once. Answers stay in its history."""
+    run = Run()
 
-    usages = []
-
-    def converse(own_questions):
+    async def converse(sender, own_questions):
         messages = [{"role": "system", "content": system}]
         for question in own_questions:
             messages.append({"role": "user", "content": question})
-            body = {**request, **gpt2.MODES["sampled"], "messages": messages}
-            answer = http.post(f"{url}/v1/chat/completions", json=body).raise_for_status().json()
-            said = answer["choices"][0]["message"]["content"]
+            body = orjson.dumps({**request, **gpt2.MODES["sampled"], "messages": messages})
+            await sender.send(Post("/v1/chat/completions", body), run, time.perf_counter())
+            raise_on_failure(run)
+            said = orjson.loads(run.answers[-1])["choices"][0]["message"]["content"]
             messages.append({"role": "assistant", "content": said})
-            usages.append(answer["usage"])
 
-    with (
-        httpx.Client(timeout=300, trust_env=False) as http,
-        ThreadPoolExecutor(len(questions)) as pool,
-    ):
-        started = time.perf_counter()
-        list(pool.map(converse, questions))
-        seconds = time.perf_counter() - started
+    async def all_at_once():
+        async with Sender(url, keep_answers=True) as sender:
+            started = time.perf_counter()
+            await asyncio.gather(*(converse(sender, own) for own in questions))
+            return time.perf_counter() - started
+
+    seconds = uvloop.run(all_at_once())
+    usages = [orjson.loads(answer)["usage"] for answer in run.answers]
     cached = sum(usage["prompt_tokens_details"]["cached_tokens"] for usage in usages)
     read, written = (sum(one[f"{n}_tokens"] for one in usages) for n in ("prompt", "completion"))
     print(f"  {url} read {read:,} tokens, {cached / read:.0%} from its cache; wrote {written:,}")

@@ -1,0 +1,56 @@
+"""What a spell of load measured. All times are in seconds."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+NOT_SENT = "not sent"
+
+
+@dataclass
+class Run:
+    """Only `failures`, `causes` and the counts of what was not sent tell of failed requests."""
+
+    seconds: float = 0.0
+    """From the start to the last answer."""
+    starts: list[float] = field(default_factory=list)
+    """When each request was due, in the order of `latencies`."""
+    latencies: list[float] = field(default_factory=list)
+    first_token_latencies: list[float] = field(default_factory=list)
+    token_gaps: list[float] = field(default_factory=list)
+    """For each stream, the mean time from one token to the next."""
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+    server_timings: list[str] = field(default_factory=list)
+    answers: list[bytes] = field(default_factory=list)
+    """Kept only by a sender that is asked to."""
+    failures: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    """Their latencies, by HTTP status or by another kind."""
+    causes: dict[str, str] = field(default_factory=dict)
+    """The first message of each kind."""
+    unsent_for_room: int = 0
+    """Were due while as many were open as the generator can hold."""
+    unsent_for_time: int = 0
+    """Were still not sent long after the end."""
+
+    @property
+    def rate(self) -> float:
+        return len(self.latencies) / self.seconds if self.seconds else 0.0
+
+    @property
+    def errors(self) -> dict[str, int]:
+        counts = {kind: len(times) for kind, times in self.failures.items()}
+        unsent = self.unsent_for_room + self.unsent_for_time
+        return counts | ({NOT_SENT: unsent} if unsent else {})
+
+    def add_failure(self, kind: str, cause: str, seconds: float) -> None:
+        self.failures[kind].append(seconds)
+        self.causes.setdefault(kind, cause)
+
+
+def percentile_ms(latencies: Sequence[float], percent: float) -> float:
+    """Interpolated between the two nearest ranks."""
+    return 1000 * float(np.percentile(latencies, percent))
