@@ -9,11 +9,13 @@ from modelyard.core.errors import LoadError
 from modelyard.runtimes.python.files import read_hooks, read_model
 from modelyard.sources.archives import is_archive
 
+STATEFUL = "is refused for a stateful model"
 
-def check_program(path: Path) -> None:
-    """`path` is that of one version. Raises `LoadError`."""
-    if not (path.is_file() and is_archive(path)):
-        read_model(path)
+
+def check_program(path: Path) -> bool:
+    """Says whether it declares state. `path` is that of one version. Raises `LoadError`."""
+    is_packed = path.is_file() and is_archive(path)
+    return not is_packed and bool(read_model(path).declared.stateful)
 
 
 def hooks_mistakes(file: ConfigFile) -> Iterator[Mistake]:
@@ -24,7 +26,8 @@ def hooks_mistakes(file: ConfigFile) -> Iterator[Mistake]:
     )
     for entry in (*file.listed_models.values(), *pools):
         try:
-            if path := local_source(entry, "hooks"):
-                read_hooks(path)
+            path = local_source(entry, "hooks")
+            if path and read_hooks(path).declared.stateful and entry.keys.get("shadow"):
+                yield Mistake((*entry.location, "shadow"), f"{STATEFUL}, as `hooks` declares")
         except LoadError as error:
             yield Mistake((*entry.location, "hooks"), str(error))

@@ -4,8 +4,9 @@ import os.path
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from modelyard.cli.check_capture import capture_mistakes
 from modelyard.cli.check_clients import client_mistakes
-from modelyard.cli.check_code import check_program, hooks_mistakes
+from modelyard.cli.check_code import STATEFUL, check_program, hooks_mistakes
 from modelyard.config.applications import valid_model
 from modelyard.config.file import ConfigFile
 from modelyard.config.mistakes import Mistake
@@ -21,6 +22,7 @@ from modelyard.sources.versions import list_versions
 def source_mistakes(file: ConfigFile) -> Iterator[Mistake]:
     """Of each model whose keys are right."""
     yield from hooks_mistakes(file)
+    yield from capture_mistakes(file)
     local = file.local_sources()
     for entry in file.listed_models.values():
         if (config := valid_model(entry.keys)) is None:
@@ -54,11 +56,12 @@ def _local_mistakes(config: ModelConfig, path: Path) -> Iterator[Mistake]:
     for location, number in _named_versions(config):
         if number not in versions:
             yield Mistake(location, f"version {number} is not in {path}; {has}")
-    served = config.versions.candidates(versions)[: config.versions.latest]
-    for number in sorted({*served, *config.pinned_versions} & versions.keys()):
+    if versions.keys() == {config.candidate}:
+        yield Mistake(("shadow", "version"), f"is the only version in {path}, so none is live")
+    for number in config.expected_versions(versions):
         yield from client_mistakes(config, versions[number])
-        if config.runtime.runs_code:
-            check_program(versions[number])
+        if config.runtime.runs_code and check_program(versions[number]) and config.shadow:
+            yield Mistake(("shadow",), f"{STATEFUL}, as version {number} declares that it is")
         if not config.runtime.declares_formats or config.handler:  # A handler may read any format.
             continue
         refuse_unserved(versions[number], formats=config.runtime.file_formats)
@@ -74,3 +77,5 @@ def _named_versions(config: ModelConfig) -> Iterator[tuple[tuple[str | int, ...]
     yield from ((("labels", label), number) for label, number in config.labels.items())
     yield from ((("traffic", key), key) for key in config.traffic if isinstance(key, int))
     yield from ((("versions",), number) for number in config.versions.specific or ())
+    if config.shadow:
+        yield ("shadow", "version"), config.shadow.version

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import typer
@@ -80,6 +80,24 @@ def _occupancy(pool: Mapping[str, Any]) -> str:
     return f", {pool['loaded']} of {pool['models']} loaded in {used} of {most} MiB"
 
 
+def _sample_lines(model: Mapping[str, Any]) -> Iterator[str]:
+    """What keeps either from working is among the model's warnings."""
+    if (shadow := model.get("shadow")) and (shadow["compared"] or not shadow["error"]):
+        line = f"version {shadow['version']} shadows {shadow['percent']:g}% of requests"
+        if shadow["compared"]:
+            # Rounded down, so that 100% means every one.
+            share = shadow["agreed"] * 1000 // shadow["compared"] / 10
+            line += f", and agrees on {share:g}% of {shadow['compared']:,}"
+        counts = _counts(shadow, "differed", "failed", "undecided", "dropped")
+        yield line + (f" ({counts})." if counts else ".")
+    if capture := model.get("capture"):
+        yield f"capture: {_counts(capture, 'written', 'dropped', 'failed') or 'nothing yet'}."
+
+
+def _counts(counts: Mapping[str, Any], *names: str) -> str:
+    return ", ".join(f"{counts[name]:,} {name}" for name in names if counts[name])
+
+
 def _print_table(models: Mapping[str, Any]) -> None:
     table = Table("MODEL", "TYPE", "STATE", "REPLICAS", "VERSIONS", "DEVICE", box=None)
     table.pad_edge = False
@@ -101,6 +119,8 @@ def _print_table(models: Mapping[str, Any]) -> None:
     console.width = console.width if console.is_terminal else 1000
     console.print(table)
     for name, model in models.items():
+        for line in _sample_lines(model):
+            typer.echo(printable(f"{name}: {line}"))
         if model["error"]:
             typer.echo(printable(f"{name}: {model['error']}"))
         for warning in model.get("warnings", ()):

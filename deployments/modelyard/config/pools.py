@@ -1,14 +1,12 @@
 """The `args` of a pool: many small models that share replicas."""
 
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import (
-    BeforeValidator,
     Field,
     NonNegativeFloat,
     PositiveFloat,
@@ -20,29 +18,16 @@ from pydantic import (
 )
 
 from modelyard.config.mistakes import Mistake, mistakes_in, raise_mistakes
+from modelyard.config.sampling import CaptureConfig
 from modelyard.config.schema import ModelConfig, Name, Scaled, is_name
+from modelyard.config.sizes import Size, at_least
 from modelyard.core.errors import ConfigError, LoadError, excerpt, summarize
 from modelyard.runtimes.detection import detect_type
 from modelyard.runtimes.registry import RUNTIMES
 from modelyard.sources.uri import check_source, is_local
 from modelyard.sources.versions import list_versions
 
-_UNITS = {
-    f"{prefix}{binary}B".lower(): (1024 if binary else 1000) ** power
-    for power, prefix in enumerate("KMGT", 1)
-    for binary in ("", "i")
-}
 _POOL_WIDE = (*Scaled.model_fields, "gpus", "poll_seconds")
-_LEAST_BYTES = 2**20
-
-
-def _as_bytes(size: object) -> object:
-    """Also in Kubernetes' spelling, which has no B."""
-    if not isinstance(size, str):
-        return size
-    if found := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([KMGT]i?)B?", size, re.IGNORECASE):
-        return int(float(found[1]) * _UNITS[f"{found[2].lower()}b"])
-    raise ValueError(f"should be a size such as 2GiB or 500MB, got {excerpt(size)}")
 
 
 class PoolConfig(Scaled):
@@ -52,7 +37,7 @@ class PoolConfig(Scaled):
     """As they were written: a thousand `ModelConfig`s are slow to pass between processes."""
     each: dict[str, Any] = Field(default_factory=dict)
     """Keys that every model has, unless it gives its own."""
-    max_memory: Annotated[int, BeforeValidator(_as_bytes)] = 2 * 2**30
+    max_memory: Annotated[Size, at_least("1MiB")] = 2 * 2**30
     """For the models of one replica."""
     min_replicas: PositiveInt = 1
     """A replica lists the models, so one always runs."""
@@ -67,13 +52,6 @@ class PoolConfig(Scaled):
             if not is_local(source):
                 raise ValueError("should be a folder: mount it, or name its models in `models`")
         return source
-
-    @field_validator("max_memory")
-    @classmethod
-    def _check_size(cls, size: int) -> int:
-        if size < _LEAST_BYTES:
-            raise ValueError(f"should be 1MiB or more, with its unit, got {size} bytes")
-        return size
 
     @field_validator("gpus", "cpus")
     @classmethod
@@ -157,8 +135,10 @@ class PoolConfig(Scaled):
         """`anchor` makes a model's relative paths absolute."""
 
         def anchored(keys: dict[str, Any]) -> dict[str, Any]:
-            model = anchor(ModelConfig.model_construct(**{"type": "", **keys}))
-            return {key: getattr(model, key) for key in keys}
+            capture = keys.get("capture") and CaptureConfig.model_validate(keys["capture"])
+            model = anchor(ModelConfig.model_construct(**{"type": "", **keys, "capture": capture}))
+            found = {key: getattr(model, key) for key in keys}
+            return found | ({"capture": model.capture.model_dump()} if model.capture else {})
 
         if self.models:
             models = {name: anchored(self.each | keys) for name, keys in self.models.items()}

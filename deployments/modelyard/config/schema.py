@@ -1,7 +1,7 @@
 """Every key of `args`, with its default."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Annotated, Any, Literal, Self
 
@@ -25,6 +25,7 @@ from modelyard.config.images import ImageConfig
 from modelyard.config.mistakes import Mistake, Strict, mistakes_in, nearest, raise_mistakes
 from modelyard.config.pipelines import Pipeline
 from modelyard.config.requirements import Requirements
+from modelyard.config.sampling import CaptureConfig, ShadowConfig
 from modelyard.core.contracts import Precision
 from modelyard.core.errors import ConfigError, excerpt
 from modelyard.runtimes.registry import RUNTIMES, RuntimeEntry, hugging_face_types
@@ -114,6 +115,8 @@ class ModelConfig(Scaled):
     versions: VersionPolicy = VersionPolicy(latest=1)
     labels: dict[str, NonNegativeInt] = Field(default_factory=dict)
     traffic: dict[VersionOrLabel, NonNegativeFloat] = Field(default_factory=dict)
+    shadow: ShadowConfig | None = None
+    capture: CaptureConfig | None = None
     poll_seconds: PositiveFloat = 2.0
     defaults: Literal["checkpoint"] | dict[str, Any] = Field(default_factory=dict)
 
@@ -196,6 +199,18 @@ class ModelConfig(Scaled):
             raise ValueError("needs a weight above 0")
         return traffic
 
+    @field_validator("shadow")
+    @classmethod
+    def _check_shadow(
+        cls, shadow: ShadowConfig | None, info: ValidationInfo
+    ) -> ShadowConfig | None:
+        if shadow and info.data.get("handler"):
+            raise ValueError("is refused for a stateful model, as one with `handler` may be")
+        named = getattr(info.data.get("versions"), "specific", None)
+        if shadow and named and set(named) == {shadow.version}:
+            raise ValueError(f"`versions` has only version {shadow.version}, so none would be live")
+        return shadow
+
     @model_validator(mode="after")
     def _check_named_versions_are_served(self) -> Self:
         if (named := self.versions.specific) and (stray := self.pinned_versions - set(named)):
@@ -230,6 +245,23 @@ class ModelConfig(Scaled):
     @property
     def named_versions(self) -> set[int]:
         return self.pinned_versions.union(self.versions.specific or ())
+
+    @property
+    def candidate(self) -> int | None:
+        """The shadow's version, unless `traffic` gives it a share of the live requests too."""
+        if self.shadow is None or self.version_weights.get(self.shadow.version):
+            return None
+        return self.shadow.version
+
+    def live_versions(self, available: Iterable[int]) -> list[int]:
+        """Newest first, those that may answer a request that names no version."""
+        return [n for n in self.versions.candidates(available) if n != self.candidate]
+
+    def expected_versions(self, available: Collection[int]) -> list[int]:
+        """Those that a replica holds if each of them loads."""
+        asked_for = {*self.pinned_versions, self.candidate}
+        latest = self.live_versions(available)[: self.versions.latest]
+        return sorted(n for n in available if n in asked_for or n in latest)
 
 
 class Limits(Strict):

@@ -7,6 +7,44 @@ ReplicaState = Literal["loading", "ready", "failed"]
 
 
 @dataclass(frozen=True)
+class Measured:
+    """One measure of how two answers differ, over `count` of them."""
+
+    worst: float
+    total: float
+    count: int
+
+
+@dataclass(frozen=True)
+class ShadowStatus:
+    """Its counts are of requests, since the candidate was loaded."""
+
+    version: int
+    percent: float
+    error: str | None = None
+    """Why no copies are made."""
+    agreed: int = 0
+    differed: int = 0
+    failed: int = 0
+    undecided: int = 0
+    """Both answers were empty, or all NaN."""
+    dropped: int = 0
+    measures: dict[str, dict[str, Measured]] = field(default_factory=dict)
+    """By task and name."""
+    last_failure: str | None = None
+    """The kind of error alone: a message may quote the request."""
+
+
+@dataclass(frozen=True)
+class CaptureStatus:
+    written: int = 0
+    dropped: int = 0
+    failed: int = 0
+    error: str | None = None
+    """Why a request was not written, until one is again."""
+
+
+@dataclass(frozen=True)
 class HostStatus:
     """A model within one process."""
 
@@ -20,6 +58,19 @@ class HostStatus:
     failed_versions: dict[int, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     """About versions that do answer: a part of the checkpoint is unused, or batching is off."""
+    tasks: tuple[str, ...] = ()
+    """What a request that names no version can ask for, the most particular first."""
+    context: int | None = None
+    """Of a language model, in tokens."""
+    shadow: ShadowStatus | None = None
+    capture: CaptureStatus | None = None
+
+    @property
+    def all_warnings(self) -> list[str]:
+        """A shadow or a capture that does not work is no error of the model's."""
+        parts = {"Shadow": self.shadow, "Capture": self.capture}
+        faults = (f"{name}: {one.error}" for name, one in parts.items() if one and one.error)
+        return [*self.warnings, *faults]
 
 
 @dataclass(frozen=True)
@@ -54,8 +105,12 @@ class ModelStatus:
 
     @property
     def warnings(self) -> list[str]:
-        own = (text for one in self.replicas for text in one.host.warnings)
+        own = (text for one in self.replicas for text in one.host.all_warnings)
         return list(dict.fromkeys([*own, *self.history]))
+
+    @property
+    def ready_host(self) -> HostStatus | None:
+        return next((one.host for one in self.replicas if one.host.state == "ready"), None)
 
     @property
     def versions(self) -> list[int]:

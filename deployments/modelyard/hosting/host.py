@@ -1,6 +1,7 @@
 """Keeps the right versions of one model loaded, and lends them to requests."""
 
 import logging
+import math
 import random
 import threading
 import time
@@ -22,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 FIRST_RETRY_SECONDS = 5.0
 LAST_RETRY_SECONDS = 60.0
+_LEASE_POLL_SECONDS = 0.05
 UNUSED_GPU = (
     "It was given a GPU but runs on the CPU, because {framework} cannot use one here. "
     "Run `pip install 'modelyard[cuda]'` and install NVIDIA's driver, or set `gpus: 0`."
@@ -34,6 +36,20 @@ class Traits(NamedTuple):
     abilities: Sequence[str] = ()
     """Each completes "It can ...". A version must have those of the one that it replaces."""
     warnings: Sequence[str] = ()
+    tasks: Sequence[str] = ()
+    context: int | None = None
+    is_stateful: bool = False
+
+
+def shared_traits(versions: Sequence[Traits]) -> tuple[tuple[str, ...], int | None]:
+    """The tasks and the context that a request can count on, whichever version it gets."""
+    first = versions[0].tasks if versions else ()
+    tasks = tuple(task for task in first if all(task in one.tasks for one in versions))
+    return tasks, min((one.context for one in versions if one.context), default=None)
+
+
+class _Refused(LoadError):
+    """The same files would be refused again, so they are not retried."""
 
 
 @dataclass(eq=False)
@@ -42,6 +58,7 @@ class _Loaded(Generic[Model]):
     runtime: Any
     version: Version
     warnings: list[str]
+    is_candidate: bool
     leases: int = 0
 
 
@@ -51,6 +68,12 @@ class _Failure:
     message: str
     delay_seconds: float
     retry_at: float
+
+
+def _close_when_unused(loaded: _Loaded[Any]) -> None:
+    while loaded.leases:
+        time.sleep(_LEASE_POLL_SECONDS)
+    loaded.runtime.close()
 
 
 class ModelHost(Generic[Model]):
@@ -69,6 +92,7 @@ class ModelHost(Generic[Model]):
     ) -> None:
         """`wrap` makes what is lent out from a version's number and its runtime."""
         self._name, self._config, self.limits = name, config, limits
+        self._candidate = config.candidate
         self._wrap, self._gpu, self._report, self._traits = wrap, gpu, report, traits
         self._lock = threading.Lock()
         self._serving: dict[int, _Loaded[Model]] = {}
@@ -79,13 +103,29 @@ class ModelHost(Generic[Model]):
         report(self.status)
 
     @property
+    def name(self) -> str:
+        return self._name
+
+    @property
     def models(self) -> list[Model]:
         return [loaded.model for loaded in self._serving.values()]
 
     @property
     def is_lent(self) -> bool:
+        """A shadow's candidate does not count: it may hang, and `close` does not wait for it."""
         with self._lock:
-            return any(loaded.leases for loaded in (*self._serving.values(), *self._retired))
+            every = (*self._serving.values(), *self._retired)
+            return any(loaded.leases and not loaded.is_candidate for loaded in every)
+
+    def why_absent(self, number: int) -> str | None:
+        """For the shadow's version. Any thread may ask."""
+        if number in self._serving:
+            return None
+        if failure := self._failures.get(number):
+            return f"Version {number} is not loaded: {failure.message}"
+        if number in (self._last_listing or ()):
+            return f"Version {number} has not loaded yet."
+        return f"Version {number} is not in {redact(self._config.source)}."
 
     @contextmanager
     def lease(self, choice: VersionChoice) -> Iterator[Model]:
@@ -127,27 +167,33 @@ class ModelHost(Generic[Model]):
         self._last_listing = listing
         self._failures = {n: failure for n, failure in self._failures.items() if n in wanted}
         # Until another version works, the old one stays, even if its files are gone.
-        if wanted & self._serving.keys():
+        if wanted & self._live():
             kept = (wanted | self._config.pinned_versions) & self._serving.keys()
             self._set_serving({number: self._serving[number] for number in kept})
         self._close_retired()
-        self._publish(self._what_is_missing(listing, wanted))
+        self._publish(self._what_is_missing(listing, wanted - {self._candidate}))
 
-    def renew_warnings(self) -> bool:
-        """For an owner that does not go on calling `refresh`. Says whether they have changed."""
-        if (warnings := self._warnings()) == self.status.warnings:
-            return False
-        self._set_status(replace(self.status, warnings=warnings))
-        return True
+    def renew_warnings(self) -> None:
+        """For an owner that does not go on calling `refresh`."""
+        self._set_status(replace(self.status, warnings=self._warnings()))
 
     def close(self) -> None:
         self._set_serving({})
         for loaded in self._retired:
-            loaded.runtime.close()
+            if loaded.is_candidate and loaded.leases:
+                threading.Thread(target=_close_when_unused, args=[loaded], daemon=True).start()
+            else:
+                loaded.runtime.close()
         self._retired = []
+
+    def _live(self) -> set[int]:
+        """The loaded versions that may answer a request that names none."""
+        return {number for number in self._serving if number != self._candidate}
 
     def _what_is_missing(self, listing: dict[int, Version], wanted: set[int]) -> str | None:
         source = redact(self._config.source)
+        if listing.keys() == {self._candidate}:
+            return f"Only the shadow's version is in {source}. To make it live, remove `shadow`."
         if not wanted:
             return f"No version that `versions` asks for is in {source}."
         if not (missing := self._config.named_versions - listing.keys()):
@@ -165,7 +211,7 @@ class ModelHost(Generic[Model]):
 
     def _load_wanted(self, listing: dict[int, Version]) -> set[int]:
         policy, wanted, working = self._config.versions, set(), 0
-        for number in policy.candidates(listing):
+        for number in self._config.live_versions(listing):
             enough = policy.latest is not None and working >= policy.latest
             if enough and number not in self._config.pinned_versions:
                 continue
@@ -173,6 +219,10 @@ class ModelHost(Generic[Model]):
             if self._load_is_due(number, listing[number]):
                 self._try_load(number, listing[number])
             working += number in self._serving
+        if (candidate := self._candidate) in listing:
+            wanted.add(candidate)
+            if self._load_is_due(candidate, listing[candidate]):
+                self._try_load(candidate, listing[candidate])
         return wanted
 
     def _load_is_due(self, number: int, version: Version) -> bool:
@@ -210,11 +260,15 @@ class ModelHost(Generic[Model]):
         except BaseException:
             runtime.close()
             raise
-        return _Loaded(model, runtime, version, warnings)
+        return _Loaded(model, runtime, version, warnings, number == self._candidate)
 
     def _check_successor(self, number: int, model: Model) -> None:
         """Its folder may be half copied, with a graph that loads and no vocabulary yet."""
-        newest = max(self._serving, default=None)
+        if number == self._candidate:
+            if self._is_only_shadowing(number) and self._traits(model).is_stateful:
+                raise _Refused("A stateful or random model cannot be a shadow", "Remove `shadow`.")
+            return
+        newest = max(self._live(), default=None)
         is_asked_for = number in self._config.named_versions and number not in self._serving
         if newest is None or number < newest or is_asked_for:
             return
@@ -227,10 +281,18 @@ class ModelHost(Generic[Model]):
                 f"Finish copying its files. If that is meant, {step} in `versions`.",
             )
 
+    def _is_only_shadowing(self, number: int) -> bool:
+        """Then its trouble is the shadow's, and not the model's."""
+        return number == self._candidate and number not in self._config.named_versions
+
     def _record_failure(self, number: int, version: Version, error: Exception) -> None:
         foreseen = isinstance(error, LoadError)
         remedy = f"Check that `source` holds a model of type {self._config.type}."
         message = str(error if foreseen else LoadError(summarize(error), remedy))
+        if isinstance(error, _Refused):
+            self._failures[number] = _Failure(version, message, FIRST_RETRY_SECONDS, math.inf)
+            logger.error("%s version %d is refused: %s", self._name, number, message)
+            return
         last = self._failures.get(number)
         delay = min(2 * last.delay_seconds, LAST_RETRY_SECONDS) if last else FIRST_RETRY_SECONDS
         self._failures[number] = _Failure(version, message, delay, time.monotonic() + delay)
@@ -259,7 +321,9 @@ class ModelHost(Generic[Model]):
             weights = {n: w for n, w in self._config.version_weights.items() if w}
             if numbers := [number for number in weights if number in self._serving]:
                 return random.choices(numbers, [weights[number] for number in numbers])[0]
-            return max(self._serving)
+            if not (live := self._live()):
+                raise self._unavailable(self.status.error)
+            return max(live)
         number = resolve_label(self._name, self._config.labels, choice)
         if number in self._serving:
             return number
@@ -276,23 +340,33 @@ class ModelHost(Generic[Model]):
             self._set_status(replace(self.status, activity=activity))
 
     def _publish(self, error: str | None) -> None:
-        failed = {number: failure.message for number, failure in self._failures.items()}
+        failed = {n: f.message for n, f in self._failures.items() if not self._is_only_shadowing(n)}
         device = next((loaded.runtime.device for loaded in self._serving.values()), None)
         error = error or (failed[max(failed)] if failed else None)
         if not error and self._gpu and device and not device.startswith("gpu"):
             error = UNUSED_GPU.format(framework=self._config.runtime.framework)
             if error != self.status.error:
                 logger.warning("%s: %s", self._name, error)
+        tasks, context = shared_traits([self._traits(model) for model in self._default_models()])
         self._set_status(
             HostStatus(
-                state="ready" if self._serving else "failed",
-                error=error or (None if self._serving else "Its files are still changing."),
+                state="ready" if self._live() else "failed",
+                error=error or (None if self._live() else "Its files are still changing."),
                 device=device,
                 versions=sorted(self._serving),
                 failed_versions=failed,
                 warnings=self._warnings(),
+                tasks=tasks,
+                context=context,
             )
         )
+
+    def _default_models(self) -> list[Model]:
+        """Those that a request may get if it names no version."""
+        weights = self._config.version_weights
+        if weighted := [loaded.model for n, loaded in self._serving.items() if weights.get(n)]:
+            return weighted
+        return [self._serving[self._choose(None)].model] if self._live() else []
 
     def _warnings(self) -> list[str]:
         warnings = [

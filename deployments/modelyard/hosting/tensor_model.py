@@ -96,7 +96,7 @@ class TensorModel:
     def decoding_bytes(self, call: Call) -> int:
         """The memory that its images will need, by their headers. Any thread may ask."""
         assert isinstance(call, PredictCall)
-        call, signature = self._resolved(call)
+        call, signature = self.resolved(call)
         return self._conventions.images.measure(signature, unpack_all(call.inputs))
 
     def plan(self, call: Call, max_answer_bytes: float = math.inf) -> Plan:
@@ -113,7 +113,8 @@ class TensorModel:
             )
         return plan
 
-    def _resolved(self, call: PredictCall) -> tuple[PredictCall, Signature]:
+    def resolved(self, call: PredictCall) -> tuple[PredictCall, Signature]:
+        """As a plain prediction, with its signature. Any thread may ask."""
         if isinstance(call, InvokeCall):
             call = as_prediction(call, self._runtime.signatures, self._conventions)
         return call, find_signature(self._runtime.signatures, call.signature)
@@ -133,7 +134,7 @@ class TensorModel:
         return inputs
 
     def _plan_predict(self, call: PredictCall, max_answer_bytes: float) -> Plan:
-        call, signature = self._resolved(call)
+        call, signature = self.resolved(call)
         if not signature.any_outputs:
             _check_outputs(call, [spec.name for spec in signature.outputs], signature)
         inputs = conform(

@@ -90,7 +90,7 @@ def choose_model(name: str, config_path: Path | None, settings: Settings) -> Cho
     listed = {number: version.source for number, version in list_versions(config.source).items()}
     sources = listed or {ONLY_VERSION: config.source}
     version = settings.version
-    if version is None and not (served := config.versions.candidates(sources)):
+    if version is None and not (served := config.live_versions(sources)):
         raise NotFound(f"No version that `versions` asks for is in {redact(config.source)}.")
     version = served[0] if version is None else version
     if version not in sources:

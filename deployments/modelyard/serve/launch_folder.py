@@ -25,6 +25,10 @@ def anchor_model(model: ModelConfig) -> ModelConfig:
         paths["python"] = model.python
     # Path's own would raise at an unknown user, and so fail every model.
     anchored = {k: str(folder / os.path.expanduser(p)) for k, p in paths.items()}  # noqa: PTH111
+    if model.capture:
+        path = str(folder / os.path.expanduser(model.capture.path))  # noqa: PTH111
+        capture = model.capture.model_copy(update={"path": path})
+        model = model.model_copy(update={"capture": capture})
     return model.model_copy(update=anchored)
 
 

@@ -18,6 +18,7 @@ from modelyard.config.applications import limits_in
 from modelyard.config.schema import Limits, ModelConfig
 from modelyard.core.calls import Call, Completions, GenerateCall, Reply
 from modelyard.core.errors import ModelUnavailable, ModelyardError, summarize
+from modelyard.core.status import HostStatus
 from modelyard.hosting.host import ModelHost
 from modelyard.hosting.loaded_model import LoadedModel
 from modelyard.ray_internals import serve_details
@@ -37,6 +38,7 @@ logger = logging.getLogger(__name__)
 
 EXIT_DELAY_SECONDS = 1.0
 LIMITS_POLL_SECONDS = 10.0
+SAMPLES_POST_SECONDS = 0.5
 
 
 class Replica:
@@ -54,7 +56,8 @@ class Replica:
         self._metrics = MetricsStore()
         gpu = ray.get_runtime_context().get_assigned_resources().get("GPU", 0)
         self._batch_size = config.batch_size_on(gpu)
-        self._report = StatusStore().post
+        self._statuses, self._posting = StatusStore(), threading.Lock()
+        self._posted = HostStatus()
         self._host = ModelHost(
             self._name,
             config,
@@ -72,6 +75,8 @@ class Replica:
             await asyncio.sleep(config.poll_seconds)
             await asyncio.to_thread(self._refresh)
         threading.Thread(target=self._keep_refreshing, name="refresh", daemon=True).start()
+        if config.shadow or config.capture:
+            threading.Thread(target=self._keep_reporting, name="samples", daemon=True).start()
 
     def reconfigure(self, keys: object) -> None:
         """Serve wants this of a deployment that has a `user_config`. New keys restart it anyway."""
@@ -100,6 +105,20 @@ class Replica:
             # Serve would wait for its stuck requests. Dying sends them to another replica.
             threading.Timer(EXIT_DELAY_SECONDS, os._exit, [1]).start()
             raise
+
+    def _report(self, status: HostStatus) -> None:
+        with self._posting:
+            is_built = hasattr(self, "_answering")
+            self._posted = self._answering.with_samples(status) if is_built else status
+            self._statuses.post(self._posted)
+
+    def _keep_reporting(self) -> None:
+        """Apart from `refresh`, which may be rare, or busy with a load."""
+        while not self._stopping.wait(SAMPLES_POST_SECONDS):
+            with self._posting:
+                if (status := self._answering.with_samples(self._posted)) != self._posted:
+                    self._posted = status
+                    self._statuses.post(status)
 
     def _must_wait(self) -> bool:
         """With nothing better to keep, a replica whose model did not load starts and says so.
@@ -136,6 +155,7 @@ class Replica:
 
     def __del__(self) -> None:
         """Serve calls this once the replica has drained."""
-        if hasattr(self, "_host"):
+        if hasattr(self, "_answering"):
             self._stopping.set()
+            self._answering.close()
             self._host.close()

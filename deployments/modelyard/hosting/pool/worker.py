@@ -14,6 +14,7 @@ from typing import Any, NoReturn, Protocol, TypeVar
 from modelyard.config.schema import Limits, ModelConfig
 from modelyard.core.calls import Call, GenerateCall, Reply
 from modelyard.core.errors import InferenceFailed, ModelyardError, summarize
+from modelyard.core.status import HostStatus
 from modelyard.hosting.host import ModelHost
 from modelyard.hosting.loaded_model import LoadedModel
 from modelyard.hosting.pool.memory import MemoryMeter, give_back
@@ -38,6 +39,10 @@ class Answering(Protocol):
 
     def set_limits(self, limits: Limits) -> None: ...
 
+    def with_samples(self, status: HostStatus) -> HostStatus: ...
+
+    def close(self) -> None: ...
+
 
 MakeAnswering = Callable[[ModelHost[LoadedModel], ModelConfig, float], Answering]
 
@@ -46,6 +51,7 @@ class Worker:
     def __init__(self, make_answering: MakeAnswering) -> None:
         self._make_answering = make_answering
         self._models: dict[int, tuple[ModelHost[LoadedModel], Answering]] = {}
+        self._reported: dict[int, HostStatus] = {}
         self._meter = MemoryMeter()
         self._imported: set[str] = set()
         self._started: set[str] = set()
@@ -92,18 +98,21 @@ class Worker:
 
     async def load(self, order: Order) -> Loaded:
         host, size = await self._on_loader(lambda: self._load(order))
-        self._models[order.key] = host, self._make_answering(host, order.config, order.gpu)
+        answering = self._make_answering(host, order.config, order.gpu)
+        self._models[order.key] = host, answering
+        status = self._reported[order.key] = answering.with_samples(host.status)
         signatures = (
             one for model in host.models for one in model.describe([]).signatures.values()
         )
-        return Loaded(host.status, size, any(one.stateful for one in signatures))
+        return Loaded(status, size, any(one.stateful for one in signatures))
 
     async def unload(self, key: int) -> None:
-        host, _ = self._models[key]
+        host, answering = self._models[key]
         # A batch runs to its end, though its callers have all left.
         while host.is_lent:  # noqa: ASYNC110  (its thread tells no loop)
             await asyncio.sleep(_LEASE_POLL_SECONDS)
-        del self._models[key]
+        del self._models[key], self._reported[key]
+        await asyncio.to_thread(answering.close)
         await self._on_loader(host.close)
 
     async def sweep(self) -> int:
@@ -119,10 +128,12 @@ class Worker:
                 answering.check_health()
             except Exception as error:
                 faults[key] = summarize(error)
-        # Warnings alone change after a load: a live check may turn batching off.
-        statuses = {
-            key: host.status for key, (host, _) in self._models.items() if host.renew_warnings()
-        }
+        # After a load, only samples change, and warnings: a live check may turn batching off.
+        statuses = {}
+        for key, (host, answering) in self._models.items():
+            host.renew_warnings()
+            if (status := answering.with_samples(host.status)) != self._reported[key]:
+                statuses[key] = self._reported[key] = status
         used_bytes = await asyncio.to_thread(lambda: self._meter.used_bytes)
         return Vitals(used_bytes, faults, statuses, take_snapshot())
 

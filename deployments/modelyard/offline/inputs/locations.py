@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, cast
 
 import fsspec
 
+from modelyard.core.captures import FILE_PATTERN
 from modelyard.core.errors import ConfigError, summarize
 from modelyard.sources.uri import redact, split_scheme
 
@@ -97,6 +98,8 @@ def _match_local(pattern: str) -> list[Location]:
     path = Path(pattern).expanduser()
     with _reading(Location(pattern, pattern)):
         if path.is_dir():
+            if captured := list(path.glob(FILE_PATTERN)):
+                return [Location(str(file), str(file.absolute())) for file in captured]
             raise ConfigError(f"{pattern} is a folder. Name its files, as in '{path / '*.jsonl'}'")
         if path.exists() and not path.is_file():
             raise ConfigError(f"{pattern} is a pipe or a device. Save it to a file first")

@@ -1,0 +1,1 @@
+"""Writes a sample of a model's requests and answers to files."""

@@ -1,0 +1,1 @@
+"""Gives a candidate version copies of live calls, and compares its answers."""
