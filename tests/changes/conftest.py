@@ -8,6 +8,7 @@ import pytest
 
 from modelyard.sources.uri import EXAMPLES
 from tests.fixtures.cluster import Cluster, SharedCluster, config_of_applications
+from tests.fixtures.collector import Collector
 
 KEY, OTHER_KEY = "a-key-for-tests", "another-key-for-tests"
 INTENT = {"type": "mxnet", "source": "example://banking77", "max_replicas": 1}
@@ -50,6 +51,11 @@ def started(tmp_path_factory):
         limits={"max_body_bytes": 100_000},
     )
     env = {"MODELYARD_API_KEYS": f"{KEY},{OTHER_KEY}"}
-    with Cluster(config, tmp_path_factory.mktemp("changes"), env) as cluster:
+    env["OTEL_TRACES_SAMPLER"] = "parentbased_always_off"  # Only what a test asks to have traced.
+    with (
+        Collector() as collector,
+        Cluster(config, tmp_path_factory.mktemp("changes"), env | collector.variables) as cluster,
+    ):
+        cluster.collector = collector
         cluster.http.headers["Authorization"] = f"Bearer {KEY}"
         yield cluster.wait_until_settled()

@@ -14,6 +14,7 @@ import pytest
 
 from tests.changes.conftest import KEY, QUESTION, label
 from tests.fixtures.cluster import wait_until
+from tests.fixtures.server_timing import entries_of
 
 # Serve reads this header, so a request that has it goes Serve's own way.
 LONG_WAY = {"X-Request-Timeout-Seconds": "300"}
@@ -90,10 +91,29 @@ def test_the_short_path_answers_as_serves_own_way_does(cluster, path, body, head
     def answer(way):
         sent = {**headers, **way, "X-Request-ID": "mine"}
         response = cluster.http.post(path, content=content, headers=sent)
-        return response.status_code, response.content, {**response.headers, "date": None}
+        varying = {"date": None, "server-timing": list(entries_of(response))}
+        return response.status_code, response.content, {**response.headers, **varying}
 
     assert answer({}) == answer(LONG_WAY)
     assert answer({})[0] == status
+
+
+@pytest.mark.parametrize("way", [{}, LONG_WAY], ids=["short", "long"])
+def test_either_way_continues_the_callers_trace_and_counts_a_refusal(cluster, way):
+    trace, request = cluster.collector.new_trace(), {"model": "intent", "input": QUESTION}
+    response = cluster.http.post("/v1/classify", json=request, headers=way | trace.headers)
+    root = trace.wait_for("POST /v1/classify")
+    assert root.attributes["modelyard.request_id"] == response.headers["X-Request-ID"]
+    (call,) = root.children
+    (pid,) = cluster.replica_pids("intent")
+    assert call.attributes["modelyard.replica"].endswith(f":{pid}")
+    assert [one.name for one in call.children] == ["queue", "preprocess", "compute", "postprocess"]
+    assert call.children[2].ms == pytest.approx(entries_of(response)["compute"], abs=0.01)
+
+    labels = {"model": "intent", "operation": "classify", "kind": "InvalidRequest"}
+    before = cluster.metric("errors_total", **labels)
+    cluster.http.post("/v1/classify", json=request | {"top_k": 0}, headers=way)
+    assert cluster.metric("errors_total", **labels) == before + 1
 
 
 def test_a_hot_route_goes_around_serve(cluster):

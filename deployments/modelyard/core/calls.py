@@ -7,9 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from modelyard.core.examples import Example
 from modelyard.core.generation import Choices, GenerationRequest, Piece
 from modelyard.core.signatures import Signature
 from modelyard.core.tensors import PackedTensor
+from modelyard.core.timing import Stages
 
 VersionChoice = int | str | None
 """A number, a label, or None for the model's default."""
@@ -42,6 +44,12 @@ class Reply(NamedTuple):
     answer: Any
     """What the call says that it is answered with, or a `ModelyardError`."""
     version: int | None
+
+
+class TimedReply(Reply):
+    """A subclass, so that a reply still unpacks as two values."""
+
+    stages: Stages
 
 
 @dataclass(frozen=True)
@@ -204,6 +212,8 @@ class Description:
     signatures: dict[str, Signature] = field(default_factory=dict)
     """A language model has none."""
     default_signature: str | None = None
+    examples: dict[str, Example] = field(default_factory=dict)
+    """By signature. One that declares no inputs, or only huge ones, has none."""
 
 
 @dataclass(frozen=True)
@@ -227,6 +237,8 @@ class Completions:
     pieces: list[Piece]
     """At most one for each request; `index` says which."""
     version: int
+    stages: Stages | None = field(default=None, kw_only=True, compare=False, repr=False)
+    """Of a stream, up to this part."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,9 @@ class ModelyardError(Exception):
 class InvalidRequest(ModelyardError):
     """The request is wrong. The message gives the field, what was expected and what came."""
 
+    model: str | None = None
+    """The one that a refused body names."""
+
 
 class Unauthorized(ModelyardError):
     """The API key is missing or wrong."""

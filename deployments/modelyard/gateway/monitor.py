@@ -15,6 +15,7 @@ from modelyard.core.errors import ModelUnavailable, NotFound
 from modelyard.core.status import ModelStatus, PoolStatus
 from modelyard.core.versions import ONLY_VERSION
 from modelyard.gateway.backend import Backend, Observer
+from modelyard.gateway.outcomes import Outcomes
 from modelyard.gateway.route_table import RouteTable
 from modelyard.sources.versions import list_versions
 from modelyard.telemetry.exposition import ClusterMetrics
@@ -31,6 +32,7 @@ class Monitor(RouteTable):
         self, config: ClusterConfig, backends: Mapping[str, Backend], observer: Observer
     ) -> None:
         super().__init__(config, backends)
+        self.outcomes = Outcomes(self)
         self._observer = observer
         self._observing = ThreadPoolExecutor(4, thread_name_prefix="observer")
         self._last_statuses: tuple[float, dict[str, ModelStatus]] = -math.inf, {}
@@ -60,7 +62,7 @@ class Monitor(RouteTable):
         return await self._observe(self._observer.pools)
 
     async def warnings(self) -> list[str]:
-        return await self._observe(self._observer.warnings)
+        return [*await self._observe(self._observer.warnings), *self.outcomes.warnings]
 
     async def metrics(self) -> ClusterMetrics:
         snapshots = await self._observe(self._observer.snapshots)
@@ -83,9 +85,7 @@ class Monitor(RouteTable):
         """The versions that a model with no replica would load."""
         config = self.route(model).config
         available = await asyncio.to_thread(list_versions, config.source) or [ONLY_VERSION]
-        candidates = config.versions.candidates(available)
-        pinned = config.pinned_versions.intersection(candidates)
-        return sorted(pinned.union(candidates[: config.versions.latest]))
+        return config.expected_versions(available)
 
     def _pool_deployments(self) -> dict[str, ModelStatus]:
         return {pool_label(name): one.deployment for name, one in self._last_pools.items()}

@@ -11,10 +11,12 @@ from modelyard.core.errors import (
     InvalidRequest,
     ModelyardError,
     NotFound,
+    error_kind,
     excerpt,
 )
 from modelyard.gateway.gateway import Gateway
 from modelyard.gateway.steps import STEP_CALLS
+from modelyard.telemetry.timeline import begin_step
 
 
 class PipelineResult(NamedTuple):
@@ -72,17 +74,26 @@ class _Run:
     async def _run_step(self, name: str, step: Step) -> None:
         for needed in step.needs:
             await self._ended[needed].wait()
-        started = time.perf_counter()
         self._results[name] = None
         try:
             if self._should_run(step):
-                arguments = fill(step.args, self._results)
-                call = STEP_CALLS[step.call]
-                self._results[name] = await call(self._gateway, step.model, **arguments)
-                self._seconds[name] = time.perf_counter() - started
+                await self._call(name, step)
         except ModelyardError as error:
             raise type(error)(f"Step {name!r}: {error}") from None
         self._ended[name].set()
+
+    async def _call(self, name: str, step: Step) -> None:
+        timeline = begin_step(name, "generate" if step.call == "chat" else step.call, step.model)
+        try:
+            arguments = fill(step.args, self._results)
+            call = STEP_CALLS[step.call]
+            self._results[name] = await call(self._gateway, step.model, **arguments)
+        except Exception as error:
+            timeline.error = error_kind(error)
+            raise
+        finally:
+            timeline.ended = time.monotonic()
+        self._seconds[name] = timeline.ended - timeline.started
 
     def _should_run(self, step: Step) -> bool:
         if any(self._results[source] is None for _, (source, *_) in references_in(step.args)):

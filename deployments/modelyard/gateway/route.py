@@ -12,13 +12,13 @@ from contextlib import (
     nullcontext,
     suppress,
 )
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from modelyard.config.applications import pool_label
 from modelyard.config.defaults import default_fields
 from modelyard.config.schema import Limits, ModelConfig
-from modelyard.core.calls import Call, Completions, GenerateCall, Reply
+from modelyard.core.calls import Call, Completions, GenerateCall, Reply, TimedReply
 from modelyard.core.errors import (
     DeadlineExceeded,
     InferenceFailed,
@@ -31,6 +31,7 @@ from modelyard.gateway.coalescer import CallCoalescer
 from modelyard.gateway.stream_progress import StreamProgress
 from modelyard.gateway.waits import Waits
 from modelyard.telemetry import metrics
+from modelyard.telemetry.timeline import Attempt, CallRecord
 
 logger = logging.getLogger(__name__)
 
@@ -40,11 +41,6 @@ ATTEMPTS = 4
 FIRST_LONE_ATTEMPT = 2
 # Time for Serve's router to learn that the replica is gone.
 RETRY_PAUSE_SECONDS = 0.5
-
-
-@dataclass
-class _Tally:
-    version: int | None = None
 
 
 class Route:
@@ -86,9 +82,9 @@ class Route:
             self._waits.interrupt()
 
     async def call(self, operation: str, make_call: Callable[[], Call]) -> Any:
-        with self._counted(operation) as tally, self._queue_place(call := make_call()):
-            answer, tally.version = await self._before(
-                self._deadline(), self._send_until_answered, call
+        with self._counted(operation) as record, self._queue_place(call := make_call()):
+            answer, record.version = await self._before(
+                self._deadline(), self._send_until_answered, call, record
             )
             if isinstance(answer, ModelyardError):
                 raise answer
@@ -96,35 +92,45 @@ class Route:
 
     async def stream(self, make_call: Callable[[], GenerateCall]) -> AsyncGenerator[Completions]:
         deadline = self._deadline()
-        with self._counted("generate") as tally, self._queue_place(call := make_call()):
-            async with aclosing(self._stream_until_finished(call)) as parts:
+        with self._counted("generate") as record, self._queue_place(call := make_call()):
+            async with aclosing(self._stream_until_finished(call, record)) as parts:
                 while part := await self._before(deadline, anext, parts, None):
-                    tally.version = part.version
+                    record.version = part.version
                     yield part
 
-    async def _send_until_answered(self, call: Call) -> Reply:
-        for attempt in range(ATTEMPTS):
+    async def _send_until_answered(self, call: Call, record: CallRecord) -> Reply:
+        for number in range(ATTEMPTS):
+            attempt = record.begin_attempt()
             try:
-                async with self._turn(attempt):
-                    return await self._coalescer.send(call)
+                async with self._turn(number):
+                    reply = await self._coalescer.send(call)
+                attempt.note_answer(reply.stages if isinstance(reply, TimedReply) else None)
+                return reply
             except ReplicaLost:
-                await self._pause()
+                await self._pause(attempt)
                 call = replace(call, repeated=True)
         raise self._out_of_attempts()
 
-    async def _stream_until_finished(self, call: GenerateCall) -> AsyncGenerator[Completions]:
+    async def _stream_until_finished(
+        self, call: GenerateCall, record: CallRecord
+    ) -> AsyncGenerator[Completions]:
         progress = StreamProgress(call)
-        for attempt in range(ATTEMPTS):
+        for number in range(ATTEMPTS):
+            attempt = record.begin_attempt()
             try:
                 async with aclosing(self._backend.stream(progress.remainder())) as parts:
                     # Only its start is taken in turn, or a slow reader would hold up the others.
-                    async with self._turn(attempt):
+                    async with self._turn(number):
                         part = await anext(parts, None)
                     while part:
+                        attempt.note_answer(part.stages)
                         yield progress.record(part)
                         part = await anext(parts, None)
             except ReplicaLost:
-                await self._pause()
+                await self._pause(attempt)
+            except ModelyardError:
+                attempt.note_answer(None)
+                raise
             if progress.finished:
                 return
         raise self._out_of_attempts()
@@ -132,7 +138,8 @@ class Route:
     def _turn(self, attempt: int) -> AbstractAsyncContextManager[None]:
         return self._lone_attempt if attempt >= FIRST_LONE_ATTEMPT else nullcontext()
 
-    async def _pause(self) -> None:
+    async def _pause(self, attempt: Attempt) -> None:
+        attempt.lost = time.monotonic()
         metrics.RETRIES.labels(self.name).inc()
         await asyncio.sleep(RETRY_PAUSE_SECONDS)
 
@@ -142,23 +149,25 @@ class Route:
         )
 
     @contextmanager
-    def _counted(self, operation: str) -> Iterator[_Tally]:
-        tally, started, failure = _Tally(), time.monotonic(), None
+    def _counted(self, operation: str) -> Iterator[CallRecord]:
+        record = CallRecord(self.name, operation)
         try:
-            yield tally
+            yield record
+            record.succeeded = True
         except Exception as error:
-            failure = error_kind(error)
+            record.error = error_kind(error)
             # The kind alone: a message may quote the prompt. Overload would flood the log.
             if not isinstance(error, Overloaded):
-                logger.warning("%s on %s failed: %s", operation, self.name, failure)
+                logger.warning("%s on %s failed: %s", operation, self.name, record.error)
             raise
         finally:
-            labels = (self.name, "" if tally.version is None else str(tally.version))
-            metrics.series(metrics.REQUESTS, *labels, operation).inc()
-            shared = labels if self.label == self.name else (self.label, "")
-            metrics.series(metrics.REQUEST_SECONDS, *shared).observe(time.monotonic() - started)
-            if failure:
-                metrics.ERRORS.labels(*labels, operation, failure).inc()
+            record.ended, labels = time.monotonic(), record.labels
+            metrics.series(metrics.REQUESTS, *labels).inc()
+            shared = labels[:2] if self.label == self.name else (self.label, "")
+            record.histogram_labels = shared
+            metrics.series(metrics.REQUEST_SECONDS, *shared).observe(record.ended - record.started)
+            if record.error:
+                metrics.ERRORS.labels(*labels, record.error).inc()
 
     @contextmanager
     def _queue_place(self, call: Call) -> Iterator[None]:

@@ -37,9 +37,9 @@ class HotRoutes:
         self.find = lru_cache(_REMEMBERED_PATHS)(self._find)
 
     async def answer(self, route: HotRoute, scope: Scope, receive: Receive) -> Response:
+        scope["app"], scope["path_params"] = self._app, route.parameters
         if refusal := key_refusal(self._keys, scope, route.path):
             return refusal
-        scope["app"], scope["path_params"] = self._app, route.parameters
         return await route.respond(Request(scope, receive))
 
     def _find(self, path: str) -> HotRoute | None:

@@ -20,9 +20,10 @@ from modelyard.protocols.openai import routes as openai
 from modelyard.protocols.openai.errors import error_body
 from modelyard.protocols.openapi import openapi_document
 from modelyard.protocols.tf_serving import routes as tf_serving
-from modelyard.protocols.wire.endpoint import endpoint
+from modelyard.protocols.wire.endpoint import endpoint, kind_of_status
 from modelyard.protocols.wire.json_text import json_response
 from modelyard.protocols.wire.keys import ApiKeys
+from modelyard.protocols.wire.timing import refused
 
 
 def build_http_app(gateway: Gateway, keys: ApiKeys) -> Starlette:
@@ -33,8 +34,8 @@ def build_http_app(gateway: Gateway, keys: ApiKeys) -> Starlette:
         *rerank.ROUTES,
         *describe.ROUTES,
         *operations.ROUTES,
-        endpoint("POST", "/v1/models/{rest:path}", tf_serving.post_model),
-        endpoint("GET", "/v1/models/{rest:path}", get_model),
+        endpoint("POST", "/v1/models/{rest:path}", tf_serving.post_model, operation="predict"),
+        endpoint("GET", "/v1/models/{rest:path}", get_model, operation="describe"),
         *open_inference.ROUTES,
         endpoint("GET", "/openapi.json", get_openapi),
         *console,
@@ -76,4 +77,6 @@ async def _no_such_route(request: Request, error: Exception) -> Response:
         content = mms_errors.error_body(status, kind, message)
     response = json_response(content, status)
     response.headers.update(error.headers or {})
-    return response
+    # Browsers and crawlers ask for pages that no client of a model does.
+    is_browsing = request.method in ("GET", "HEAD", "OPTIONS")
+    return response if is_browsing else refused(request.scope, kind_of_status(status), response)

@@ -4,7 +4,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from modelyard.core.errors import Unauthorized
+from modelyard.core.errors import Unauthorized, error_kind
 from modelyard.gateway.gateway import caller
 from modelyard.protocols.multi_model_server import routes as mms
 from modelyard.protocols.multi_model_server.errors import mms_error
@@ -13,6 +13,7 @@ from modelyard.protocols.openai.errors import openai_error
 from modelyard.protocols.wire.endpoint import error_response, plain_error
 from modelyard.protocols.wire.endpoint import route_path as route_path
 from modelyard.protocols.wire.keys import ApiKeys
+from modelyard.protocols.wire.timing import refused
 
 HEALTH_PROBES = frozenset({"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready", "/ping"})
 
@@ -38,5 +39,5 @@ def key_refusal(keys: ApiKeys, scope: Scope, path: str) -> Response | None:
         otherwise = mms_error if mms.PATHS.fullmatch(path) else plain_error
         response = error_response(error, openai_error if path in openai.PATHS else otherwise)
         response.headers["WWW-Authenticate"] = "Bearer"
-        return response
+        return refused(scope, error_kind(error), response)
     return None

@@ -1,6 +1,7 @@
 """A replica's language side, which gathers its callers' work with `serve.batch`."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -26,11 +27,11 @@ class Generator(PlainGenerator):
     async def _submit(self, runtime: Runtime, jobs: list[Any]) -> None:
         await self._submit_batched((runtime, jobs))
 
-    async def _score(self, runtime: Runtime, pairs: list[Any]) -> list[float]:
-        scores = await self._score_batched((runtime, pairs))
+    async def _score(self, runtime: Runtime, pairs: list[Any]) -> tuple[list[float], float]:
+        scores, seconds = await self._score_batched((runtime, pairs))
         if isinstance(scores, ModelyardError):
             raise scores
-        return list(scores)
+        return list(scores), seconds
 
     @serve.batch(batch_wait_timeout_s=0)
     async def _submit_batched(self, items: list[tuple[Runtime, list[Any]]]) -> list[None]:
@@ -42,8 +43,11 @@ class Generator(PlainGenerator):
     @serve.batch(batch_wait_timeout_s=0)
     async def _score_batched(
         self, items: list[tuple[Runtime, list[Any]]]
-    ) -> list[list[float] | ModelyardError]:
-        return await asyncio.to_thread(_score_together, items)
+    ) -> list[tuple[list[float] | ModelyardError, float]]:
+        started = time.monotonic()
+        outcomes = await asyncio.to_thread(_score_together, items)
+        seconds = time.monotonic() - started
+        return [(outcome, seconds) for outcome in outcomes]
 
 
 def _score_together(items: list[tuple[Runtime, list[Any]]]) -> list[list[float] | ModelyardError]:

@@ -1,5 +1,6 @@
 """The one deployment that clients reach: HTTP routes, and the methods of the Python handle."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing
@@ -55,6 +56,7 @@ class Ingress(GrpcIngress):
             lambda: read_pools(self._discovery.pooled.pools),
         )
         self._gateway = Gateway(config.model_copy(update={"models": {}}), {}, observer)
+        self._accounted = self._gateway.outcomes.of_handle_call
         self._http_app = build_http_app(self._gateway, self._keys)
         self.hot_routes = HotRoutes(self._http_app, self._keys)
         application = serve.get_replica_context().app_name
@@ -68,6 +70,12 @@ class Ingress(GrpcIngress):
         """For the end of the whole cluster: this replica refuses requests from now on."""
         logger.info("The cluster is stopping. Open requests have %g s.", seconds)
         await self._gateway.stop(seconds)
+        await asyncio.to_thread(self._gateway.outcomes.flush)
+
+    def __del__(self) -> None:
+        """Serve calls this once the replica has drained."""
+        if hasattr(self, "_gateway"):
+            self._gateway.outcomes.flush()
 
     async def embed(
         self,
@@ -77,13 +85,15 @@ class Ingress(GrpcIngress):
         dimensions: int | None = None,
         prompt_name: str | None = None,
     ) -> Tensor:
-        answer = await self._gateway.embed(model, texts, truncate, dimensions, prompt_name)
-        return answer.vectors.unpack().copy()
+        with self._accounted("embed", model):
+            answer = await self._gateway.embed(model, texts, truncate, dimensions, prompt_name)
+            return answer.vectors.unpack().copy()
 
     async def similarity(
         self, model: str, query: str, candidates: Sequence[str], truncate: bool | None = None
     ) -> list[float]:
-        return await self._gateway.similarity(model, query, candidates, truncate)
+        with self._accounted("similarity", model):
+            return await self._gateway.similarity(model, query, candidates, truncate)
 
     async def classify(
         self,
@@ -92,7 +102,8 @@ class Ingress(GrpcIngress):
         top_k: int | None = None,
         truncate: bool | None = None,
     ) -> list[list[LabelScore]]:
-        return await self._gateway.classify(model, texts, top_k, truncate)
+        with self._accounted("classify", model):
+            return await self._gateway.classify(model, texts, top_k, truncate)
 
     async def rerank(
         self,
@@ -102,12 +113,14 @@ class Ingress(GrpcIngress):
         top_n: int | None = None,
         truncate: bool | None = None,
     ) -> list[Ranked]:
-        return (await self._gateway.rerank(model, query, documents, top_n, truncate))[0]
+        with self._accounted("rerank", model):
+            return (await self._gateway.rerank(model, query, documents, top_n, truncate))[0]
 
     async def tag(
         self, model: str, texts: Sequence[str], truncate: bool | None = None
     ) -> list[list[Entity]]:
-        return await self._gateway.tag(model, texts, truncate)
+        with self._accounted("tag", model):
+            return await self._gateway.tag(model, texts, truncate)
 
     async def predict(
         self,
@@ -116,38 +129,44 @@ class Ingress(GrpcIngress):
         signature: str | None = None,
         version: VersionChoice = None,
     ) -> Tensors:
-        call = as_predict_call(inputs, signature, version)
-        outputs = (await self._gateway.predict(model, call)).outputs
-        return {name: tensor.unpack().copy() for name, tensor in outputs.items()}
+        with self._accounted("predict", model):
+            call = as_predict_call(inputs, signature, version)
+            outputs = (await self._gateway.predict(model, call)).outputs
+            return {name: tensor.unpack().copy() for name, tensor in outputs.items()}
 
     async def generate(self, model: str, prompt: Any, **options: Any) -> Piece | list[Piece]:
         """A list comes back where the call asks for one: a list of prompts, or `n` above 1."""
-        decoding = parse_request(DecodingOptions, options)
-        pieces = (await self._gateway.generate(model, prompt, decoding)).pieces
-        one_prompt = isinstance(prompt, str) or not isinstance(prompt[0], str | list | tuple)
-        return pieces[0] if one_prompt and len(pieces) == 1 else pieces
+        with self._accounted("generate", model):
+            decoding = parse_request(DecodingOptions, options)
+            pieces = (await self._gateway.generate(model, prompt, decoding)).pieces
+            one_prompt = isinstance(prompt, str) or not isinstance(prompt[0], str | list | tuple)
+            return pieces[0] if one_prompt and len(pieces) == 1 else pieces
 
     async def chat(self, model: str, messages: Any, **options: Any) -> Piece | list[Piece]:
-        pieces = (await self._gateway.generate(model, *parse_chat(messages, options))).pieces
-        return pieces[0] if len(pieces) == 1 else pieces
+        with self._accounted("generate", model):
+            pieces = (await self._gateway.generate(model, *parse_chat(messages, options))).pieces
+            return pieces[0] if len(pieces) == 1 else pieces
 
     async def stream(self, model: str, prompt: Any, **options: Any) -> AsyncIterator[Piece]:
         """Given messages for a prompt, it streams a chat's answer."""
-        decoding: DecodingOptions
-        if is_conversation(prompt):
-            prompt, decoding = parse_chat(prompt, options)
-        else:
-            decoding = parse_request(DecodingOptions, options)
-        async with aclosing(self._gateway.stream(model, prompt, decoding)) as parts:
-            async for part in parts:
-                for piece in part.pieces:
-                    yield piece
+        with self._accounted("generate", model):
+            decoding: DecodingOptions
+            if is_conversation(prompt):
+                prompt, decoding = parse_chat(prompt, options)
+            else:
+                decoding = parse_request(DecodingOptions, options)
+            async with aclosing(self._gateway.stream(model, prompt, decoding)) as parts:
+                async for part in parts:
+                    for piece in part.pieces:
+                        yield piece
 
     async def score(self, model: str, inputs: Sequence[str], targets: Sequence[str]) -> list[float]:
-        return await self._gateway.score(model, inputs, targets)
+        with self._accounted("score", model):
+            return await self._gateway.score(model, inputs, targets)
 
     async def pipeline(self, name: str, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        return (await run_pipeline(self._gateway, name, inputs)).outputs
+        with self._accounted("pipeline"):
+            return (await run_pipeline(self._gateway, name, inputs)).outputs
 
     def _statuses(self) -> dict[str, ModelStatus]:
         served = self._discovery.served

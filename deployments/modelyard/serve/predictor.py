@@ -5,14 +5,16 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from modelyard.batching.rows import RowLayout, RowsDoNotLineUp
-from modelyard.batching.runner import Outcome, Work
+from modelyard.batching.runner import BatchRunner, Outcome, Work
 from modelyard.config.schema import Limits
 from modelyard.core.calls import Call, Embeddings, PairScores, RerankCall, TextCall
 from modelyard.core.errors import ModelUnavailable, ModelyardError
 from modelyard.core.tensors import Tensors
+from modelyard.core.timing import HOOK_CLOCK, Stopwatch
 from modelyard.hosting.batch_queue import BatchQueue
 from modelyard.hosting.decoding_queue import DecodingQueue
 from modelyard.hosting.loaded_model import LoadedModel
@@ -47,31 +49,44 @@ class Predictor:
         self._queue = BatchQueue(self._run_batch, batch_size)
         self._decoding = DecodingQueue()
 
+    @property
+    def is_running(self) -> bool:
+        return self._running_since is not None
+
     def check_health(self) -> None:
         since, longest = self._running_since, max(self.hung_after_seconds, LEAST_HANG_SECONDS)
         if since is not None and time.monotonic() - since > longest:
             raise ModelUnavailable(f"A batch has run for over {longest:g} s.")
 
-    async def answer(self, model: LoadedModel, call: Call, limits: Limits = _DEFAULTS) -> object:
+    async def answer(
+        self,
+        model: LoadedModel,
+        call: Call,
+        limits: Limits = _DEFAULTS,
+        stopwatch: Stopwatch | None = None,
+    ) -> object:
+        stopwatch = stopwatch or Stopwatch()
         if not model.tensor.may_decode(call):
-            return await self._answer(model, call, limits, self._is_small(call))
-        size = await asyncio.to_thread(model.tensor.decoding_bytes, call)
+            return await self._answer(model, call, limits, stopwatch, self._is_small(call))
+        size = await asyncio.to_thread(stopwatch.preprocessing, model.tensor.decoding_bytes, call)
         async with self._decoding.room_for(size):
-            return await self._answer(model, call, limits, is_small=False)
+            return await self._answer(model, call, limits, stopwatch, is_small=False)
 
     async def _answer(
-        self, model: LoadedModel, call: Call, limits: Limits, is_small: bool
+        self, model: LoadedModel, call: Call, limits: Limits, stopwatch: Stopwatch, is_small: bool
     ) -> object:
+        planning = model.tensor.plan, call, limits.max_answer_bytes
         if is_small:
-            plan = model.tensor.plan(call, limits.max_answer_bytes)
+            plan = stopwatch.preprocessing(*planning)
             if plan.text_output:
-                answer = plan.finish(await self._run_rows(model, call, plan, limits))
+                outputs = await self._run_rows(model, call, plan, limits, stopwatch)
             else:
-                answer = plan.finish((await self._run(model, plan.work))[0])
+                outputs, _ = await self._run(model, plan.work, stopwatch)
+            answer = stopwatch.postprocessing(plan.finish, outputs)
         else:
-            plan = await asyncio.to_thread(model.tensor.plan, call, limits.max_answer_bytes)
-            outputs = await self._run_rows(model, call, plan, limits)
-            answer = await asyncio.to_thread(plan.finish, outputs)
+            plan = await asyncio.to_thread(stopwatch.preprocessing, *planning)
+            outputs = await self._run_rows(model, call, plan, limits, stopwatch)
+            answer = await asyncio.to_thread(stopwatch.postprocessing, plan.finish, outputs)
         if isinstance(answer, Embeddings | PairScores):
             metrics.TOKENS.labels(*model.metric_labels, "prompt").inc(answer.tokens)
         return answer
@@ -83,23 +98,29 @@ class Predictor:
         return size < most and call.rows <= self._batch_size
 
     async def _run_rows(
-        self, model: LoadedModel, call: Call, plan: Plan, limits: Limits
+        self, model: LoadedModel, call: Call, plan: Plan, limits: Limits, stopwatch: Stopwatch
     ) -> Tensors:
         """In turns, if its rows are independent. If not, texts run singly, and tensors whole."""
         work, find_layout = plan.work, model.tensor.runner.output_layout
         may_cut = plan.text_output or work.rows > (work.signature.fixed_batch or FIRST_TURN_ROWS)
         if may_cut and (layout := await self._on_model(model, find_layout, work)):
             with suppress(RowsDoNotLineUp):
-                return await self._run_in_turns(model, call, work, layout, limits)
+                return await self._run_in_turns(model, call, work, layout, limits, stopwatch)
         parts: list[Tensors] = []
         forecast = Forecast(limits.deadline_seconds)
         for part in plan.parts():
-            parts.append((await self._run(model, part))[0])
+            parts.append((await self._run(model, part, stopwatch))[0])
             forecast.check(work.rows - len(parts))
         return plan.join(parts)
 
     async def _run_in_turns(
-        self, model: LoadedModel, call: Call, work: Work, layout: RowLayout, limits: Limits
+        self,
+        model: LoadedModel,
+        call: Call,
+        work: Work,
+        layout: RowLayout,
+        limits: Limits,
+        stopwatch: Stopwatch,
     ) -> Tensors:
         """Each turn goes to the back of the queue, where it can also be cancelled."""
         fixed, speed = work.signature.fixed_batch, model.tensor.speeds[work.signature.name]
@@ -108,37 +129,41 @@ class Predictor:
         parts, start, mismatches = [], 0, model.tensor.runner.mismatches
         while start < work.rows:
             stop = start + speed.rows_for_turn(costs[start : start + most_rows], fixed)
-            outputs, seconds = await self._run(model, work.cut(start, stop))
+            outputs, seconds = await self._run(model, work.cut(start, stop), stopwatch)
             if layout.count(outputs) != stop - start or model.tensor.runner.mismatches > mismatches:
                 raise RowsDoNotLineUp
             parts.append(outputs)
             speed.record(costs[start:stop].sum(), seconds)
             forecast.check(costs[stop:].sum())
             start = stop
-        return await asyncio.to_thread(layout.join, parts)
+        return await asyncio.to_thread(stopwatch.postprocessing, layout.join, parts)
 
-    async def _run(self, model: LoadedModel, work: Work) -> tuple[Tensors, float]:
+    async def _run(
+        self, model: LoadedModel, work: Work, stopwatch: Stopwatch
+    ) -> tuple[Tensors, float]:
         """Gives the outputs, and the work's share of its batch's time."""
-        outcome, seconds = await self._queue.submit(model, (work, time.monotonic()))
+        outcome, seconds = await self._queue.submit(model, (work, time.monotonic(), stopwatch))
         if isinstance(outcome, ModelyardError):
             raise outcome
         return outcome, seconds
 
     async def _run_batch(
-        self, model: LoadedModel, items: list[tuple[Work, float]]
+        self, model: LoadedModel, items: list[tuple[Work, float, Stopwatch]]
     ) -> list[tuple[Outcome, float]]:
-        started, works = time.monotonic(), [work for work, _ in items]
+        started, works = time.monotonic(), [work for work, _, _ in items]
         waits = metrics.series(metrics.QUEUE_SECONDS, *model.metric_labels)
-        for _, since in items:
+        for _, since, _ in items:
             waits.observe(started - since)
         runner = model.tensor.runner
         mismatches_before = runner.mismatches
-        outcomes = await self._on_model(model, runner.run, works)
+        outcomes, stages = await self._on_model(model, partial(_run_timed, runner), works)
         if found := runner.mismatches - mismatches_before:
             metrics.BATCH_MISMATCHES.labels(*model.metric_labels).inc(found)
         rows, seconds = sum(work.rows or 1 for work in works), time.monotonic() - started
         metrics.series(metrics.BATCH_SIZE, *model.metric_labels).observe(rows)
         metrics.series(metrics.COMPUTE_SECONDS, *model.metric_labels).observe(seconds)
+        for _, _, stopwatch in items:
+            stopwatch.add_batch(rows, *stages)
         shares = (seconds * work.rows / rows for work in works)
         return list(zip(outcomes, shares, strict=True))
 
@@ -157,3 +182,14 @@ class Predictor:
         running = self._model_thread.submit(timed)
         running.add_done_callback(lambda _: hold.close())
         return await asyncio.wrap_future(running)
+
+
+def _run_timed(
+    runner: BatchRunner, works: list[Work]
+) -> tuple[list[Outcome], tuple[float, float, float]]:
+    """Also gives the seconds in the `preprocess` hook, in the model, and in `postprocess`."""
+    HOOK_CLOCK.preprocess = HOOK_CLOCK.postprocess = 0.0
+    started = time.monotonic()
+    outcomes = runner.run(works)
+    before, after = HOOK_CLOCK.preprocess, HOOK_CLOCK.postprocess
+    return outcomes, (before, time.monotonic() - started - before - after, after)

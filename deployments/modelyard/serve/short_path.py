@@ -79,7 +79,8 @@ class ShortPath:
                 headers = dict(reversed(scope["headers"]))
                 if _SERVES_HEADERS.isdisjoint(headers):
                     scope["root_path"] = mount
-                    request_id = headers.get(_REQUEST_ID) or _new_request_id()
+                    if not (request_id := headers.get(_REQUEST_ID)):
+                        scope["headers"].append((_REQUEST_ID, request_id := _new_request_id()))
                     return await self._answer(route, request_id, scope, receive, send)
         return await self._serves_way(scope, receive, send)
 

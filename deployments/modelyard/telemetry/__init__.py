@@ -1,1 +1,1 @@
-"""Metrics, kept by each process and gathered for `/metrics`."""
+"""Metrics, kept by each process and gathered for `/metrics`; a request's timing and spans."""

@@ -33,6 +33,7 @@ def series(metric: Counter | Histogram, *labels: str) -> Any:
 REQUESTS = _counter("requests", "Requests that have ended, in any way.", *_MODEL, "operation")
 ERRORS = _counter("errors", "Requests that failed.", *_MODEL, "operation", "kind")
 REQUEST_SECONDS = _histogram("request_seconds", "Time from the gateway to the answer.")
+SUCCESS_SECONDS = _histogram("success_seconds", "The same, of the requests that succeeded.")
 RETRIES = _counter("retries", "Requests sent again because their replica died.", "model")
 OPEN_REQUESTS = _gauge("open_requests", "Requests waiting or running.", "model")
 
@@ -51,6 +52,9 @@ FIRST_TOKEN_SECONDS = _histogram(
     "time_to_first_token_seconds", "Time in a replica before a completion's first token."
 )
 TOKENS = _counter("tokens", "Tokens read and written.", *_MODEL, "kind")
+SHADOW_REQUESTS = _counter("shadow_requests", "Sampled for a shadow.", *_MODEL, "outcome")
+SHADOW_SECONDS = _histogram("shadow_seconds", "Time that a shadow took to answer a copy.")
+CAPTURED_REQUESTS = _counter("captured_requests", "Sampled for capture.", "model", "outcome")
 
 # At a pool's replicas.
 POOL_LOAD_SECONDS = Histogram(

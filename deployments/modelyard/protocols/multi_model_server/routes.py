@@ -6,7 +6,7 @@ from itertools import islice
 from starlette.requests import Request
 from starlette.responses import Response
 
-from modelyard.core.errors import InvalidRequest, ModelyardError, NotFound
+from modelyard.core.errors import InvalidRequest, ModelyardError, NotFound, error_kind
 from modelyard.core.images import is_image
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.multi_model_server.answers import respond
@@ -15,9 +15,10 @@ from modelyard.protocols.multi_model_server.handler_calls import handler_call, h
 from modelyard.protocols.multi_model_server.parts import is_form, read_parts, url_encoded_parts
 from modelyard.protocols.multi_model_server.tensors import read_invocation
 from modelyard.protocols.wire.body import read_body
-from modelyard.protocols.wire.endpoint import endpoint, route_path
+from modelyard.protocols.wire.endpoint import endpoint, kind_of_status, route_path
 from modelyard.protocols.wire.json_text import json_response
 from modelyard.protocols.wire.large_bodies import decode
+from modelyard.telemetry.timeline import note_error, note_model
 
 PATHS = re.compile(
     r"/(ping|(predictions|invocations|models|endpoints)(/.*)?|(?!v\d/)[^/]+/predict)"
@@ -41,14 +42,15 @@ async def invoke(gateway: Gateway, request: Request) -> Response:
     try:
         return await _invoke(gateway, request)
     except ModelyardError as error:
+        note_error(error_kind(error))
         return mms_error_response(error)
 
 
 async def _invoke(gateway: Gateway, request: Request) -> Response:
     body = await read_body(request, gateway.limits)
-    model = _chosen_model(gateway, request)
+    note_model(model := _chosen_model(gateway, request))
     try:
-        has_handler = gateway.route(model).config.handler
+        has_handler = gateway.named(model)[0].config.handler
     except NotFound as error:
         raise NotFound(f"Model not found: {model[:100]}. {error}") from None
     content_type = request.headers.get("content-type", "")
@@ -62,7 +64,10 @@ async def _invoke(gateway: Gateway, request: Request) -> Response:
     if not route_path(request.scope).startswith("/predictions/"):  # There it drops the query.
         parts = [*url_encoded_parts(request.scope["query_string"]), *parts]
     answer = await gateway.predict(model, handler_call(parts, request.scope["headers"]))
-    return handler_response(answer)
+    response = handler_response(answer)
+    if response.status_code >= 400:
+        note_error(kind_of_status(response.status_code))
+    return response
 
 
 def _chosen_model(gateway: Gateway, request: Request) -> str:
@@ -81,7 +86,7 @@ def _chosen_model(gateway: Gateway, request: Request) -> str:
 ROUTES = [
     *(endpoint(method, "/ping", ping, mms_error) for method in ("GET", "POST")),
     *(
-        endpoint(method, path, invoke, mms_error)
+        endpoint(method, path, invoke, mms_error, "predict")
         # `curl -T` sends a PUT, and adds its file's name to a URL that ends with a slash.
         # A GET gives a handler its query.
         for method in ("POST", "PUT", "GET")

@@ -89,4 +89,6 @@ def _error(error: ModelyardError) -> object:
     return dict.fromkeys(("error", "message", "detail"), str(error))
 
 
-ROUTES = [endpoint("POST", f"/{version}/rerank", rerank, _error) for version in ("v1", "v2")]
+ROUTES = [
+    endpoint("POST", f"/{version}/rerank", rerank, _error, "rerank") for version in ("v1", "v2")
+]

@@ -86,13 +86,9 @@ async def score(gateway: Gateway, request: Request) -> Response:
 async def pipeline(gateway: Gateway, request: Request) -> Response:
     body = await read_body(request, gateway.limits)
     inputs = await decode(len(body), _read_pipeline_inputs, body, gateway.limits)
-    outputs, seconds = await run_pipeline(gateway, request.path_params["name"], inputs)
+    outputs, _ = await run_pipeline(gateway, request.path_params["name"], inputs)
     content = await dump_answer(_numbers_in(outputs), partial(with_json_tensors, outputs))
-    response = json_response(content)
-    if seconds:
-        timings = (f"{step};dur={1000 * taken:.1f}" for step, taken in seconds.items())
-        response.headers["Server-Timing"] = ", ".join(timings)
-    return response
+    return json_response(content)
 
 
 def _read_pipeline_inputs(body: bytes, limits: Limits) -> object:
@@ -129,10 +125,10 @@ async def list_pipelines(gateway: Gateway, request: Request) -> Response:
 
 
 ROUTES = [
-    endpoint("POST", "/v1/similarity", similarity),
-    endpoint("POST", "/v1/classify", classify),
-    endpoint("POST", "/v1/tag", tag),
-    endpoint("POST", "/v1/score", score),
-    endpoint("POST", "/v1/pipelines/{name}", pipeline),
+    endpoint("POST", "/v1/similarity", similarity, operation="similarity"),
+    endpoint("POST", "/v1/classify", classify, operation="classify"),
+    endpoint("POST", "/v1/tag", tag, operation="tag"),
+    endpoint("POST", "/v1/score", score, operation="score"),
+    endpoint("POST", "/v1/pipelines/{name}", pipeline, operation="pipeline"),
     endpoint("GET", "/v1/pipelines", list_pipelines),
 ]

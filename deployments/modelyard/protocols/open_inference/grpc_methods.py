@@ -110,6 +110,6 @@ RPCS = [
     Rpc(_SERVICE, "ServerReady", messages.ServerLiveRequest, server_ready),
     Rpc(_SERVICE, "ServerMetadata", messages.ServerLiveRequest, server_metadata),
     Rpc(_SERVICE, "ModelReady", messages.ModelReadyRequest, model_ready),
-    Rpc(_SERVICE, "ModelMetadata", messages.ModelReadyRequest, model_metadata),
-    Rpc(_SERVICE, "ModelInfer", messages.ModelInferRequest, model_infer),
+    Rpc(_SERVICE, "ModelMetadata", messages.ModelReadyRequest, model_metadata, "describe"),
+    Rpc(_SERVICE, "ModelInfer", messages.ModelInferRequest, model_infer, "predict"),
 ]

@@ -44,23 +44,25 @@ async def model_metadata(
     return json_response(await service.model_metadata(gateway, model, version))
 
 
-def _model_routes(method: str, ending: str, handler: ModelHandler) -> list[Route]:
+def _model_routes(
+    method: str, ending: str, handler: ModelHandler, operation: str | None = None
+) -> list[Route]:
     async def for_model(gateway: Gateway, request: Request) -> Response:
         model = gateway.route(request.path_params["model"]).name
         version = version_choice(request.path_params.get("version", ""))
         return await handler(gateway, request, model, version)
 
     bases = ("/v2/models/{model}", "/v2/models/{model}/versions/{version}")
-    return [endpoint(method, base + ending, for_model) for base in bases]
+    return [endpoint(method, base + ending, for_model, operation=operation) for base in bases]
 
 
 ROUTES = [
     endpoint("GET", "/v2", server_metadata),
     endpoint("GET", "/v2/health/live", server_live),
     endpoint("GET", "/v2/health/ready", server_ready),
-    *_model_routes("POST", "/infer", infer),
-    *_model_routes("POST", "/generate", generate),
-    *_model_routes("POST", "/generate_stream", generate_stream),
+    *_model_routes("POST", "/infer", infer, "predict"),
+    *_model_routes("POST", "/generate", generate, "generate"),
+    *_model_routes("POST", "/generate_stream", generate_stream, "generate"),
     *_model_routes("GET", "/ready", model_ready),
-    *_model_routes("GET", "", model_metadata),
+    *_model_routes("GET", "", model_metadata, "describe"),
 ]

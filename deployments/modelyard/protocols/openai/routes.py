@@ -25,9 +25,9 @@ async def list_models(gateway: Gateway, request: Request) -> Response:
 
 
 ROUTES = [
-    endpoint("POST", "/v1/chat/completions", create_chat_completion, openai_error),
-    endpoint("POST", "/v1/completions", create_completion, openai_error),
-    endpoint("POST", "/v1/embeddings", create_embeddings, openai_error),
+    endpoint("POST", "/v1/chat/completions", create_chat_completion, openai_error, "generate"),
+    endpoint("POST", "/v1/completions", create_completion, openai_error, "generate"),
+    endpoint("POST", "/v1/embeddings", create_embeddings, openai_error, "embed"),
     endpoint("GET", "/v1/models", list_models, openai_error),
 ]
 PATHS = frozenset(route.path for route in ROUTES)

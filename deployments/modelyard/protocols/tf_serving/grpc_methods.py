@@ -121,9 +121,15 @@ def _served(spec: Any, answer: Prediction) -> dict[str, object]:
 _PREDICTION = "tensorflow.serving.PredictionService"
 _MODEL = "tensorflow.serving.ModelService"
 RPCS = [
-    Rpc(_PREDICTION, "Predict", messages.PredictRequest, predict),
-    Rpc(_PREDICTION, "Classify", messages.ClassificationRequest, classify),
-    Rpc(_PREDICTION, "Regress", messages.RegressionRequest, regress),
-    Rpc(_PREDICTION, "GetModelMetadata", messages.GetModelMetadataRequest, get_model_metadata),
-    Rpc(_MODEL, "GetModelStatus", messages.GetModelStatusRequest, get_model_status),
+    Rpc(_PREDICTION, "Predict", messages.PredictRequest, predict, "predict"),
+    Rpc(_PREDICTION, "Classify", messages.ClassificationRequest, classify, "predict"),
+    Rpc(_PREDICTION, "Regress", messages.RegressionRequest, regress, "predict"),
+    Rpc(
+        _PREDICTION,
+        "GetModelMetadata",
+        messages.GetModelMetadataRequest,
+        get_model_metadata,
+        "describe",
+    ),
+    Rpc(_MODEL, "GetModelStatus", messages.GetModelStatusRequest, get_model_status, "describe"),
 ]

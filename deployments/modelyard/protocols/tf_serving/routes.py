@@ -28,6 +28,7 @@ from modelyard.protocols.wire.json_tensors import tensor_to_json
 from modelyard.protocols.wire.json_text import json_response, parse_json
 from modelyard.protocols.wire.large_answers import OBJECT_NUMBERS, dump_answer, numbers_in
 from modelyard.protocols.wire.large_bodies import decode
+from modelyard.telemetry.timeline import note_model
 
 VERSION_HEADER = "Modelyard-Model-Version"
 # A byte of examples takes about this many times as long to read as a byte of a tensor.
@@ -46,6 +47,7 @@ def parse_path(request: Request) -> Target:
     match = re.fullmatch(f"{_TARGET}(?P<ending>{endings})", request.path_params["rest"])
     if match is None:
         raise InvalidRequest(f"Malformed request: {request.method} {excerpt(request.url.path)}")
+    note_model(match["model"])
     version = int(match["number"]) if match["number"] else match["label"]
     return Target(match["model"], version, match["ending"])
 

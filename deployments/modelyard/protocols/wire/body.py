@@ -10,8 +10,10 @@ from modelyard.config.schema import Limits
 from modelyard.core.errors import DeadlineExceeded, InvalidRequest, TooLarge, excerpt
 from modelyard.protocols.wire.json_text import check_value_count, parse_json
 from modelyard.protocols.wire.large_bodies import decode
+from modelyard.telemetry.timeline import note_model
 
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_LONGEST_NAME = 1000
 
 
 async def read_body(request: Request, limits: Limits) -> bytes:
@@ -40,12 +42,27 @@ async def read_body(request: Request, limits: Limits) -> bytes:
 
 async def read_fields(request: Request, limits: Limits, schema: type[Fields]) -> Fields:
     body = await read_body(request, limits)
-    return await decode(len(body), _parse_fields, body, limits, schema)
+    try:
+        fields = await decode(len(body), _parse_fields, body, limits, schema)
+    except InvalidRequest as error:
+        if error.model and "model" in schema.model_fields:
+            note_model(error.model)
+        raise
+    if model := vars(fields).get("model"):
+        note_model(model)
+    return fields
 
 
 def _parse_fields(body: bytes, limits: Limits, schema: type[Fields]) -> Fields:
     check_value_count(body, limits.max_json_values)
-    return parse_request(schema, parse_json(body, limits))
+    value = parse_json(body, limits)
+    try:
+        return parse_request(schema, value)
+    except InvalidRequest as error:
+        # On the error, since this may run in another process.
+        if isinstance(value, dict) and isinstance(model := value.get("model"), str):
+            error.model = model[:_LONGEST_NAME]
+        raise
 
 
 def check_body_size(size: int, limits: Limits) -> None:

@@ -9,9 +9,10 @@ from starlette.routing import Route
 from starlette.types import Scope
 
 from modelyard.core import errors
-from modelyard.core.errors import ModelyardError
+from modelyard.core.errors import ModelyardError, error_kind
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.wire.json_text import json_response
+from modelyard.protocols.wire.timing import begin_request, finish_request
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +42,12 @@ def http_status(error: ModelyardError) -> int:
     return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
 
 
+def kind_of_status(status: int) -> str:
+    """For a failure of which only the status is known."""
+    otherwise = errors.InvalidRequest if status < 500 else errors.InferenceFailed
+    return next((kind for kind, its in _STATUSES.items() if its == status), otherwise).__name__
+
+
 def plain_error(error: ModelyardError) -> object:
     return {"error": str(error)}
 
@@ -61,14 +68,28 @@ def error_response(error: ModelyardError, error_format: ErrorFormat) -> Response
 
 
 def endpoint(
-    method: str, path: str, handler: Handler, error_format: ErrorFormat = plain_error
+    method: str,
+    path: str,
+    handler: Handler,
+    error_format: ErrorFormat = plain_error,
+    operation: str | None = None,
 ) -> Route:
+    """With an `operation` its requests are timed, traced and counted. A probe's are not."""
+
     async def respond(request: Request) -> Response:
+        gateway, scope, response = request.app.state.gateway, request.scope, None
+        timeline = begin_request(gateway, scope, operation, path) if operation else None
         try:
-            return await handler(request.app.state.gateway, request)
+            response = await handler(gateway, request)
         except ClientDisconnect:
-            return Response(status_code=_CLIENT_CLOSED_REQUEST)
+            response = Response(status_code=_CLIENT_CLOSED_REQUEST)
         except Exception as error:
-            return error_response(for_client(error), error_format)
+            response = error_response(for_client(error), error_format)
+            if timeline:
+                timeline.error = error_kind(error)
+        finally:
+            if timeline:
+                finish_request(gateway, timeline, response)
+        return response
 
     return Route(path, respond, methods=[method], name=handler.__name__)

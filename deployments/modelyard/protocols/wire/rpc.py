@@ -11,6 +11,7 @@ from modelyard.core import errors
 from modelyard.core.errors import InvalidRequest, ModelyardError
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.wire.body import check_body_size
+from modelyard.telemetry.timeline import note_model
 
 _CODES: dict[type[ModelyardError], StatusCode] = {
     errors.InvalidRequest: StatusCode.INVALID_ARGUMENT,
@@ -35,6 +36,8 @@ class Rpc:
     name: str
     request_type: Any
     handler: Callable[[Gateway, Any], Awaitable[Any]]
+    operation: str | None = None
+    """With one, its requests are timed, traced and counted. A probe's are not."""
 
     async def answer(self, gateway: Gateway, message: bytes) -> Any:
         check_body_size(len(message), gateway.limits)
@@ -42,4 +45,12 @@ class Rpc:
             request = self.request_type.FromString(message)
         except DecodeError:
             raise InvalidRequest(f"The message is not a {self.name} request.") from None
+        if self.operation:
+            note_model(_model_in(request))
         return await self.handler(gateway, request)
+
+
+def _model_in(request: Any) -> object:
+    """Where TF Serving's messages name it, or the Open Inference Protocol's."""
+    named = getattr(request, "model_spec", request)
+    return getattr(named, "model_name", None) or getattr(named, "name", None)

@@ -17,6 +17,7 @@ from modelyard.core.contracts import LoadOptions, TensorRuntime, TextInterface, 
 from modelyard.core.errors import InvalidRequest, LoadError, ModelyardError, excerpt
 from modelyard.core.signatures import Signature
 from modelyard.core.tensors import Tensors
+from modelyard.core.timing import HOOK_CLOCK
 from modelyard.runtimes.python.declarations import VARIABLE
 from modelyard.runtimes.python.files import HOOKS, SourceFile
 from modelyard.runtimes.python.state_guard import Call, StateGuard
@@ -80,7 +81,8 @@ class HookedRuntime:
             raise outputs
         if "postprocess" not in self._hooks:
             return outputs
-        return self._call("postprocess", outputs, UNNAMED_INPUT)
+        with HOOK_CLOCK.timing("postprocess"):
+            return self._call("postprocess", outputs, UNNAMED_INPUT)
 
     @contextmanager
     def for_probe(self) -> Iterator[TensorRuntime]:
@@ -105,7 +107,8 @@ class HookedRuntime:
             return inputs
         signature = self.unhooked.signatures[name]
         unnamed = signature.inputs[0].name if len(signature.inputs) == 1 else UNNAMED_INPUT
-        inputs = self._call("preprocess", inputs, unnamed)
+        with HOOK_CLOCK.timing("preprocess"):
+            inputs = self._call("preprocess", inputs, unnamed)
         try:
             return conform(inputs, signature)
         except InvalidRequest as error:
