@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 
 from modelyard.cli import check_mxnet, infer, kuberay
+from modelyard.cli.bench import options as bench
+from modelyard.cli.compare import command as compare
 from modelyard.cli.failures import reported_failures
 from modelyard.export.tflite.settings import Quantization, Settings
 
@@ -134,7 +136,9 @@ def inspect(source: Source, as_json: AsJson = False) -> None:
         inspect_and_report(source, as_json)
 
 
+app.command(epilog=bench.EXAMPLE)(bench.bench)
 app.command(epilog=check_mxnet.EXAMPLE)(check_mxnet.check_mxnet)
+app.command(epilog=compare.EXAMPLE)(compare.compare)
 app.command(epilog=infer.EXAMPLE)(infer.infer)
 app.command(epilog=kuberay.EXAMPLE)(kuberay.kuberay)
 

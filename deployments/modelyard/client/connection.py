@@ -44,10 +44,15 @@ class Connection:
     """A pool of connections for blocking calls, and another for `async` ones."""
 
     def __init__(
-        self, url: str, api_key: str | None, timeout: float | None, use_proxies: bool = True
+        self,
+        url: str,
+        api_key: str | None,
+        timeout: float | None,
+        use_proxies: bool = True,
+        sends_key: bool = True,
     ) -> None:
         self._url = parse_url(url)
-        key = (api_key or os.environ.get(KEY_VARIABLE) or "").strip()
+        key = (api_key or os.environ.get(KEY_VARIABLE) or "").strip() if sends_key else ""
         if not key.isprintable():  # httpx would quote it in its own error
             raise ConfigError("The API key holds a control character.")
         connect = min(timeout or _CONNECT_SECONDS, _CONNECT_SECONDS)

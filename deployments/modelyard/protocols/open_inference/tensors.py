@@ -27,6 +27,10 @@ def datatype_of(dtype: str) -> str:
     return _DATATYPES[dtype]
 
 
+def dtype_of(datatype: str) -> str:
+    return _DTYPES[datatype]
+
+
 class DeclaredInput:
     """An input whose name, datatype and shape are known, and whose contents are to be read."""
 

@@ -44,6 +44,11 @@ def data_type(dtype: str) -> DataType:
     return _DATA_TYPES[dtype]
 
 
+def dtype_called(name: str) -> str:
+    """`DT_FLOAT` gives `float32`. One that is not carried keeps TensorFlow's name."""
+    return next((dtype for dtype, kind in _DATA_TYPES.items() if kind.name == name), name)
+
+
 def read_tensor(field: str, proto: Any, budget: ShapeBudget) -> Tensor:
     if proto.dtype not in _BY_NUMBER:
         raise InvalidRequest(f"{field}: dtype number {proto.dtype} is not supported")
