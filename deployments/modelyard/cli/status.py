@@ -23,7 +23,7 @@ EXIT_NOT_READY = 3
 
 
 def show_status(url: str, as_json: bool) -> None:
-    status = _fetch(url)
+    status = fetch_status(url)
     models = with_pools(status)
     if as_json:
         typer.echo(json.dumps(status, indent=2))
@@ -58,9 +58,10 @@ def _is_well(model: Mapping[str, Any]) -> bool:
     return state in ("ready", "sleeping") or (state == "loading" and bool(model.get("pool")))
 
 
-def _fetch(url: str) -> dict[str, Any]:
+def fetch_status(url: str, use_proxies: bool = True) -> dict[str, Any]:
     try:
-        with Connection(url, os.environ.get(KEY_VARIABLE) or own_key(), timeout=30) as connection:
+        key = os.environ.get(KEY_VARIABLE) or own_key()
+        with Connection(url, key, timeout=30, use_proxies=use_proxies) as connection:
             status = connection.get("/v1/status").json()
             return {"models": status["models"], "warnings": [], **status}
     except Unreachable as error:
