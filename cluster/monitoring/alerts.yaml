@@ -34,8 +34,9 @@ groups:
           summary: "{{ $labels.model }} answers by its old config. /v1/status gives the cause."
 
       - alert: ModelyardServerErrors
+        # Requests without a model are all refusals, so their ratio says nothing.
         expr: |
-          sum by (model) (rate(modelyard_errors_total{
+          sum by (model) (rate(modelyard_errors_total{model!="",
             kind=~"InferenceFailed|ModelUnavailable|DeadlineExceeded|InternalError"}[5m]))
           / sum by (model) (rate(modelyard_requests_total[5m])) > 0.01
         for: 5m

@@ -30,6 +30,8 @@ tests:
       - {series: 'modelyard_errors_total{model="misused", kind="InvalidRequest"}', values: 0+90x30}
       - {series: 'modelyard_requests_total{model="full", replica="a"}', values: 0+100x30}
       - {series: 'modelyard_errors_total{model="full", kind="Overloaded"}', values: 0+20x30}
+      - {series: 'modelyard_requests_total{operation="pipeline"}', values: 0+1x30}
+      - {series: 'modelyard_errors_total{kind="DeadlineExceeded"}', values: 0+1x30}
       # 1.5% of one ingress replica's requests, but under 1% of the model's.
       - {series: 'modelyard_requests_total{model="fine", replica="a"}', values: 0+200x30}
       - {series: 'modelyard_requests_total{model="fine", replica="b"}', values: 0+200x30}

@@ -40,7 +40,7 @@ def busy_cluster():
     for metric in METRICS:
         for kind in KINDS:
             values = {"model": "ready", "version": "1", "operation": "predict", "kind": kind}
-            values |= {"pool": "small", "cause": "died"}
+            values |= {"pool": "small", "cause": "died", "outcome": "agreed"}
             series = metric.labels(*(values[name] for name in metric._labelnames))
             series.observe(1) if isinstance(metric, Histogram) else series.inc()
     replica = ReplicaStatus("node", 1, HostStatus(versions=[1]))

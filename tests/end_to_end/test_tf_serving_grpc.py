@@ -18,6 +18,7 @@ from tensorflow_serving.apis import (
 
 from tests.fixtures.mxnet_models import reference
 from tests.fixtures.public_data import public_data
+from tests.fixtures.server_timing import parse
 
 HALF = {"name": "half", "version": {"value": 1}}
 IDENTITY = {"name": "graphs", "version_label": "identity"}
@@ -126,6 +127,18 @@ def test_metadata_and_status(stub, channel):
     available = get_model_status_pb2.ModelVersionStatus.AVAILABLE
     states = [(status.version, status.state) for status in found.model_version_status]
     assert states == [(2, available), (1, available)]
+
+
+def test_a_call_has_its_timing_in_a_trailer_and_a_refusal_is_counted(cluster, stub):
+    inputs = {"x": tf.make_tensor_proto([1.0])}
+    _, call = stub.Predict.with_call(predict_pb2.PredictRequest(model_spec=HALF, inputs=inputs))
+    timing = parse(dict(call.trailing_metadata())["server-timing"])
+    assert 0 < timing["compute"] < timing["total"]
+    labels = {"model": "", "operation": "predict", "kind": "NotFound"}
+    before = cluster.metric("errors_total", **labels)
+    with pytest.raises(grpc.RpcError):
+        predict(stub, {"name": "nobody"}, x=1.0)
+    assert cluster.metric("errors_total", **labels) == before + 1
 
 
 def test_one_value_fills_its_shape_but_not_past_the_limit(stub):

@@ -66,6 +66,6 @@ class Outcomes:
         if not isinstance(model, str):
             return ""
         try:
-            return self._routes.route(model.partition("@")[0]).name
+            return self._routes.named(model)[0].name
         except ModelyardError:
             return ""
