@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from modelyard.cli.bench.findings import Findings
 from modelyard.cli.bench.levels import Limit, Load, level_of
 from modelyard.cli.bench.search import best_under, search_rates, sweep
 from modelyard.load import Run, percentile_ms
@@ -167,3 +168,22 @@ def test_no_rate_is_tried_if_one_request_alone_is_too_slow():
     one, limit = measuring(), Limit(99)
     levels = sweep(one)
     assert (search_rates(one, limit, levels), best_under(limit, levels)) == ([], None)
+
+
+def test_a_search_does_not_go_down_until_it_is_lucky():
+    alone = measuring()(Load(concurrency=1))
+    tried = search_rates(lambda load: measure(Server(1), load, 1), Limit(500), [alone])
+    assert [level.rate for level in tried] == [10, 5, 2.5, 1.25]
+
+
+@pytest.mark.parametrize(("cost", "bound"), [(0, ""), (0.01, "at least ")])
+def test_a_rate_that_the_generator_capped_is_given_as_a_lower_bound(cost, bound):
+    def one(rate):
+        workers = 1000 if cost else 1
+        server = Server(0.01, workers, on_request=lambda clock, _: clock.block(cost))
+        return measure(server, Load(rate=rate), 2)
+
+    found = Findings("m", 1, "embed", "", [one(20), one(200)], Limit(100))
+    conclusion = f"Highest rate with p99 under 100 ms: {bound}20.0 requests/s, by only 40 answers."
+    assert list(found.conclusions())[-1] == conclusion
+    assert any("generator was the limit at a rate of 200" in n for n in found.notes()) == bool(cost)

@@ -60,7 +60,7 @@ class Plan:
 
 def run_bench(name: str, url: str, plan: Plan, report: Path | None, as_json: bool) -> Findings:
     if report and (report.is_dir() or not os.access(report.parent, os.W_OK)):
-        raise ConfigError(f"--report: cannot write {report}.")
+        raise ConfigError(f"--html: cannot write {report}.")
     key = (os.environ.get(KEY_VARIABLE) or first_key() or "").strip()
     models = fetch_status(url, use_proxies=False)["models"]
     with Connection(url, key, max(plan.timeout, _WAKING_SECONDS), use_proxies=False) as connection:

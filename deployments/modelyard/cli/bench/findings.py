@@ -52,11 +52,14 @@ class Findings:
         if self.limit is None:
             return
         if (best := self.best) is None:
-            yield f"No load that was tried had {self.limit}, without errors or a growing backlog."
+            tried = "fixed rate" if self._those(lambda level: level.rate) else "load"
+            yield f"No {tried} that was tried had {self.limit}, without errors or a backlog."
             return
         least = "at least " * self._is_lower_bound(best)
         rate = figure(best.rate or best.throughput)
         how = "" if best.rate else f", at {_where([best])}"
+        if best.few_samples and self.limit.percentile == 99:
+            how += f", by only {best.answers:,} answers"
         yield f"Highest rate with {self.limit}: {least}{rate} requests/s{how}."
 
     def notes(self) -> Iterator[str]:

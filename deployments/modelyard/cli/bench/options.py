@@ -10,7 +10,7 @@ import typer
 
 from modelyard.cli.failures import reported_failures
 
-EXAMPLE = "Example: modelyard bench minilm --max-latency 100 --report bench.html"
+EXAMPLE = "Example: modelyard bench minilm --max-latency 100 --html bench.html"
 MOST_CONCURRENCY, MOST_RATE = 4096, 10**6
 EXIT_INTERRUPTED = 130
 
@@ -85,8 +85,8 @@ def bench(
     format: Annotated[str | None, _option("Input", "If the file's name does not say.")] = None,
     encoding: Annotated[str | None, _option("Input", "Of text files.", default="detected")] = None,
     delimiter: Annotated[str | None, _option("Input", "Of CSV files.", default="detected")] = None,
-    report: Annotated[
-        Path | None, _option("Output", "Write a page with plots.", metavar="FILE.html")
+    html: Annotated[
+        Path | None, _option("Output", "Write a page with plots.", metavar="FILE")
     ] = None,
     as_json: Annotated[bool, _option("Output", "Print one JSON object.", "--json")] = False,
 ) -> None:
@@ -131,7 +131,7 @@ def bench(
         seed=seed,
     )
     with reported_failures():
-        findings = run_bench(name, url, plan, report, as_json)
+        findings = run_bench(name, url, plan, html, as_json)
     if findings.interrupted:
         raise typer.Exit(EXIT_INTERRUPTED)
     if not findings.passed:

@@ -44,6 +44,9 @@ def search_rates(measure: Measure, limit: Limit, swept: Sequence[Level]) -> list
         if missed is not None and missed <= (1 + PRECISION) * met:
             break
         rate = 1.25 * met if missed is None else (met + missed) / 2
+        # Requests hardly ever meet below this, so a pass would only be the luck of few samples.
+        if rate < alone.throughput / 10:
+            break
     return levels
 
 
