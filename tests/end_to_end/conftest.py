@@ -19,6 +19,7 @@ PUBLIC_MODELS = {
     "half_plus_three": (125, "saved_model_half_plus_three/00000123"),
     "public_counter": (126, "saved_model_counter/00000123"),
 }
+SAMPLES = {"capture": {"path": "captures", "max_size": "64KiB"}}
 
 
 def as_versions(folder, models):
@@ -40,7 +41,7 @@ def cluster(tmp_path_factory, mxnet_models):
     lite = {"half_plus_two": (1, half_plus_two_tflite()), "gpt2": (2, tiny_gpt2_tflite())}
     config = shipped_config()
     config["applications"][0]["args"].setdefault("models", {}).update(
-        half={"type": "tensorflow", "source": "models/half", "poll_seconds": 0.3},
+        half={"type": "tensorflow", "source": "models/half", "poll_seconds": 0.3, **SAMPLES},
         graphs={"type": "tensorflow", "traffic": {1: 1}, **as_versions(folder / "tf", graphs)},
         lite={"type": "tflite", **as_versions(folder / "lite", lite)},
         intent_jax={"type": "mxnet-jax", "source": "example://banking77", "max_batch_size": 4},

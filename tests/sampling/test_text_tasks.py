@@ -3,11 +3,17 @@
 import shutil
 
 import pytest
+from transformers import LlamaConfig
 
 from modelyard.backends.xla.encoder import XlaEncoder
+from modelyard.checkpoints.chat_template import CheckpointChatTemplate
+from modelyard.checkpoints.tokenizer import CheckpointTokenizer
+from modelyard.generation.runtime import EngineRuntime
+from tests.fixtures.chat import write_tiny_chat
 from tests.fixtures.offline_jobs import read_records
 from tests.fixtures.tiny_bert import write_tiny_bert
 from tests.fixtures.tiny_heads import write_tiny_head
+from tests.fixtures.toy_model import ByteTokenizer, CountingModel
 
 TEXTS = ["Zoé met Al", "two  gaps"]
 
@@ -70,3 +76,23 @@ async def test_reranking(ask, source):
     scores = {TEXTS[one["index"]]: one["relevance_score"] for one in answer["results"]}
     assert {one["targets"]: one["answer"] for one in records} == pytest.approx(scores)
     assert measures["rerank"]["mean_best_changed"] == 0
+
+
+async def test_a_chat_keeps_its_messages_and_the_prompt_that_they_made(serve, put, tmp_path):
+    write_tiny_chat(tmp_path, "{% for m in messages %}<{{ m.content }}>{% endfor %}")
+    chat = CheckpointChatTemplate(CheckpointTokenizer(tmp_path, LlamaConfig()))
+    for version in (1, 2):
+        put(version, EngineRuntime(CountingModel(1), ByteTokenizer(), "cpu", chat=chat))
+    served = serve("llama", shadow={"version": 2, "percent": 100}, capture={"path": str(tmp_path)})
+    asked = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 3, "seed": 5}
+    answer = await served.post("/v1/chat/completions", model="m", **asked, logit_bias={"65": 100})
+    await served.until("capture", written=1)
+    (record,) = read_records(tmp_path / "m/capture-00000001.jsonl")
+    assert (record["task"], record["inputs"], record["messages"]) == (
+        "chat",
+        "<Hi>",
+        asked["messages"],
+    )
+    assert record["options"] == {"seed": 5, "max_tokens": 3, "logit_bias": {"65": 100}}
+    assert record["answer"]["text"] == answer["choices"][0]["message"]["content"]
+    assert "chat" in (await served.until("shadow", agreed=1))["measures"]

@@ -8,7 +8,7 @@ from typing import Literal
 Verdict = Literal["same", "different", "unknown"]
 """`unknown` is no evidence either way: both sides failed, or gave nothing but NaN."""
 
-_LOW_IS_BAD = frozenset({"cosine", "rank_agreement", "first_differing_token"})
+_LOW_IS_BAD = frozenset({"cosine", "neighbour_overlap", "rank_agreement", "first_differing_token"})
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,8 @@ def cautions(
                     f"{where}.{key}: {excerpt(path)} is a local path. "
                     "It must be in the image, or on a volume that every worker pod mounts."
                 )
+        if model.capture:
+            yield f"{where}.capture.path: its files go with the pod, unless it is on a volume."
         if model.cpus == 0 and not model.gpus:
             yield f"{where}.cpus: with 0 it may run on the head, and never adds a pod."
     ingress = config.ingress

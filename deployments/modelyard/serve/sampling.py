@@ -72,9 +72,10 @@ class Sampling:
         if isinstance(call, DescribeCall):
             return
         exchange = Exchange(model, call, answer, time.monotonic() - started)
-        for taker in filter(None, (self._shadow, self._capture)):
+        for taker in (self._shadow, self._capture):
             try:
-                taker.offer(exchange)
+                if taker:
+                    taker.offer(exchange)
             except Exception as error:
                 logger.warning("A request could not be sampled: %s", error_kind(error))
 
@@ -89,7 +90,8 @@ class Sampling:
     def fill(self, status: HostStatus) -> HostStatus:
         """Any thread may ask."""
         shadow = self._shadow.status if self._shadow and status.state != "loading" else None
-        return replace(status, shadow=shadow, capture=self._capture and self._capture.status)
+        capture = self._capture.status if self._capture else None
+        return replace(status, shadow=shadow, capture=capture)
 
     def check_health(self) -> None:
         """A version that only shadows is no reason to end the replica. Its status tells of it."""
