@@ -84,15 +84,12 @@ async def test_a_chat_keeps_its_messages_and_the_prompt_that_they_made(serve, pu
     for version in (1, 2):
         put(version, EngineRuntime(CountingModel(1), ByteTokenizer(), "cpu", chat=chat))
     served = serve("llama", shadow={"version": 2, "percent": 100}, capture={"path": str(tmp_path)})
-    asked = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 3, "seed": 5}
-    answer = await served.post("/v1/chat/completions", model="m", **asked, logit_bias={"65": 100})
+    messages = [{"role": "user", "content": "Hi"}]
+    options = {"seed": 5, "max_tokens": 3, "logit_bias": {"65": 1}, "skip_special_tokens": False}
+    answer = await served.post("/v1/chat/completions", model="m", messages=messages, **options)
     await served.until("capture", written=1)
     (record,) = read_records(tmp_path / "m/capture-00000001.jsonl")
-    assert (record["task"], record["inputs"], record["messages"]) == (
-        "chat",
-        "<Hi>",
-        asked["messages"],
-    )
-    assert record["options"] == {"seed": 5, "max_tokens": 3, "logit_bias": {"65": 100}}
+    assert (record["task"], record["inputs"], record["messages"]) == ("chat", "<Hi>", messages)
+    assert record["options"] == options
     assert record["answer"]["text"] == answer["choices"][0]["message"]["content"]
     assert "chat" in (await served.until("shadow", agreed=1))["measures"]
