@@ -3,9 +3,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import typer
 from typer.testing import CliRunner
 
-from modelyard.cli.main import app
+from modelyard.cli.compare import command
 from tests.compare.graphs import WEIGHTS, write_linear
 from tests.compare.hosted import hosted
 from tests.fixtures.offline_jobs import write_config, write_records
@@ -59,12 +60,16 @@ def url(tmp_path_factory):
 @pytest.fixture
 def compare(url, tmp_path):
     """Runs the command on `records`, or on a file. `.json` is its result, if it printed one."""
+    app = typer.Typer()
+    app.command()(command.compare)
 
     def compare(a, b, *options, records=ROWS, file=None, as_json=True):
         objects = (one if isinstance(one, dict) else {"inputs": one} for one in records)
         file = file or write_records(tmp_path / "records.jsonl", objects)
-        arguments = ["compare", a, b, "--input", str(file), *options, *["--json"] * as_json]
+        arguments = [a, b, "--input", str(file), *options, *["--json"] * as_json]
         env = {"MODELYARD_URL": url, "MODELYARD_API_KEY": KEY, "NO_PROXY": "*"}
+        # There is no TLS here, and reading the certificates takes longer than a comparison.
+        env |= {"SSL_CERT_FILE": None, "SSL_CERT_DIR": str(tmp_path)}
         run = CliRunner().invoke(app, arguments, env=env, catch_exceptions=False)
         printed = as_json and run.stdout
         result = json.loads(run.stdout, parse_constant=pytest.fail) if printed else None

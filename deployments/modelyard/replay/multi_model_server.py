@@ -19,6 +19,10 @@ from modelyard.replay.requests import RequestOptions
 from modelyard.replay.side import Side
 
 
+class HandlersLabels(list[LabelScore]):
+    """As many as the handler chose to give, which no request can change."""
+
+
 class HandlerModel(Side):
     """Its server tells neither a signature nor a version."""
 
@@ -40,7 +44,7 @@ class HandlerModel(Side):
 
 def _labels(response: httpx.Response) -> list[LabelScore]:
     if labels := labels_in(json.loads(response.content)):
-        return labels
+        return HandlersLabels(labels)
     raise InferenceFailed(f"The answer is no list of labels and scores: {excerpt(response.text)}")
 
 

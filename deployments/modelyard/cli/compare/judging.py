@@ -18,6 +18,7 @@ from modelyard.comparison.tensors import compare_tensors
 from modelyard.comparison.texts import compare_generated
 from modelyard.core.errors import ConfigError, excerpt
 from modelyard.core.tensors import Tensor, Tensors
+from modelyard.replay.multi_model_server import HandlersLabels
 from modelyard.replay.tasks import WITH_TARGETS
 
 
@@ -40,6 +41,8 @@ def judge(pair: Pair, settings: Settings) -> Judged:
         a, b = _vector(a, settings, 0), _vector(b, settings, 1)
         outcome = compare_embedding(a, b, tolerances)
     elif pair.task == "classify":
+        if isinstance(a, HandlersLabels) or isinstance(b, HandlersLabels):
+            a, b = a[: len(b)], b[: len(a)]
         outcome = compare_labels(a, b, tolerances)
     elif pair.task == "tag":
         outcome = compare_entities(a, b, tolerances)
