@@ -35,6 +35,7 @@ def watching_effort(effort: Effort) -> Iterator[None]:
     """Fills `effort` in. For use within the event loop that sends."""
     loop, started, cpu = asyncio.get_running_loop(), time.perf_counter(), time.thread_time()
     ticks, late_seconds = 0, 0.0
+    timer: asyncio.TimerHandle
 
     def count_ticks() -> None:
         """Those that a stall swallowed count too, each as late as it would have been."""
