@@ -18,6 +18,7 @@ from modelyard.core.status import HostStatus, ModelStatus, ReplicaStatus
 from modelyard.core.versions import resolve_label
 from modelyard.gateway.backend import Observer
 from modelyard.gateway.gateway import Gateway
+from modelyard.hosting.host import shared_traits
 from modelyard.hosting.loaded_model import LoadedModel
 from modelyard.hosting.loading import load_runtime
 from modelyard.protocols.http_app import build_http_app
@@ -43,7 +44,8 @@ class Replica:
     def status(self):
         if not self.models:
             return ModelStatus(self.config.type, "sleeping", None, [])
-        host = HostStatus("ready", device="cpu", versions=list(self.models))
+        tasks, context = shared_traits([model.traits() for model in self.models.values()])
+        host = HostStatus("ready", None, None, "cpu", [*self.models], tasks=tasks, context=context)
         return ModelStatus(self.config.type, "ready", None, [ReplicaStatus("node", 1, host)])
 
     async def answer(self, calls):

@@ -66,6 +66,10 @@ class EngineRuntime:
         self._core_groups: list[EngineRuntime] = []
         self._last_prompt: tuple[Prompt | None, tuple[int, ...]] = None, ()
 
+    @property
+    def context(self) -> int:
+        return self._model.max_prompt_tokens
+
     def prepare(self, request: GenerationRequest, sink: Sink) -> Job:
         if self._defaults:
             given = given_fields(request, request.unset)

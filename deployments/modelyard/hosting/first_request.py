@@ -29,20 +29,23 @@ def prove_language(runtime: LanguageRuntime[Any, Any]) -> str | None:
     raise _broken(result)
 
 
-def prove_tensors(runtime: TensorRuntime) -> str | None:
-    """Likewise. A stateful signature is never run: that would change its later answers."""
+def prove_tensors(runtime: TensorRuntime, answered: dict[str, Tensors] | None = None) -> str | None:
+    """Likewise. A stateful signature is never run: that would change its later answers.
+
+    The request that ran is put in `answered`, under its signature's name.
+    """
     if getattr(runtime, "is_proven", False):
         return None
     if (unhooked := getattr(runtime, "unhooked", None)) is not None:
         # Made-up inputs say nothing of hooks, but still show whether the model itself is broken.
         return prove_tensors(unhooked) or _unproven("its hooks have not run yet")
-    warning = _try_signatures(runtime)
+    warning = _try_signatures(runtime, {} if answered is None else answered)
     if hasattr(runtime, "reset"):
         runtime.reset()
     return warning
 
 
-def _try_signatures(runtime: TensorRuntime) -> str | None:
+def _try_signatures(runtime: TensorRuntime, answered: dict[str, Tensors]) -> str | None:
     default = runtime.text.signature if runtime.text else default_signature(runtime.signatures)
     reason = "a made-up request would change its state"
     for signature in sorted(runtime.signatures.values(), key=lambda one: one.name != default):
@@ -58,6 +61,7 @@ def _try_signatures(runtime: TensorRuntime) -> str | None:
             except Exception as error:
                 errors.append(error)
             else:
+                answered[signature.name] = inputs
                 return None
         if not errors:
             reason = "its inputs are too large to make up"

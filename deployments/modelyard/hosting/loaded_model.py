@@ -37,6 +37,8 @@ class LoadedModel:
         else:
             self._unproven = prove_language(self._language)
         self._examples = find_examples(runtime, answered) if takes_tensors else {}
+        if answered and self._language is None:
+            self._unproven = None
 
     @property
     def tensor(self) -> TensorModel:

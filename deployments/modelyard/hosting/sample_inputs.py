@@ -1,7 +1,7 @@
 """Inputs made up from a signature. There are several, since a free size may have a minimum."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -12,13 +12,15 @@ _FREE_SIZES = (1, 24, 224)
 _MOST_VALUES = 2**22
 
 
-def sample_inputs(signature: Signature, text: bytes = b"Hello") -> Iterator[Tensors]:
-    """Smallest first. Every string is `text`, and every number 1."""
+def sample_inputs(
+    signature: Signature, text: bytes = b"Hello", free_sizes: Sequence[int] = _FREE_SIZES
+) -> Iterator[Tensors]:
+    """In the order of `free_sizes`. Every string is `text`, and every number 1."""
     rows, tried = signature.fixed_batch or 1, []
-    for size in _FREE_SIZES:
+    for size in free_sizes:
         shapes = {spec: _shape(spec, rows, size) for spec in signature.inputs}
         if sum(map(math.prod, shapes.values())) > _MOST_VALUES:
-            return
+            continue
         if shapes not in tried:
             tried.append(shapes)
             yield {spec.name: _filled(spec, shape, text) for spec, shape in shapes.items()}

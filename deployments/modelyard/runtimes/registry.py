@@ -55,6 +55,8 @@ class RuntimeEntry:
     may_rerank: bool = False
     """Whether a model of this type can be a cross-encoder."""
     example_prompt: str | None = None
+    answers_prompt: bool = False
+    """An encoder-decoder: its completion is an answer, and does not continue the prompt."""
     platform: str | None = None
     """In the Open Inference Protocol's metadata."""
 
@@ -135,7 +137,7 @@ RUNTIMES = {
         "transformer.t5", "language", "jax", 64,
         model_types=("t5",), detect="transformer.details:is_t5x", details="transformer.details:t5",
         keys=("partitions", "vocabulary", "cache_bytes"), gpu_batch_size=256,
-        example_prompt="translate English to German: Hello",
+        example_prompt="translate English to German: Hello", answers_prompt=True,
     ),
     "onnx": RuntimeEntry(
         "onnx.runtime", "tensor", "onnxruntime", 32,

@@ -8,6 +8,7 @@ from starlette.responses import Response
 
 from modelyard.core.status import ModelStatus, PoolStatus
 from modelyard.gateway.gateway import Gateway
+from modelyard.protocols.native.sample_status import capture_json, shadow_json
 from modelyard.protocols.wire.endpoint import endpoint
 from modelyard.protocols.wire.json_text import json_response
 
@@ -27,6 +28,9 @@ async def readiness(gateway: Gateway, request: Request) -> Response:
 
 async def status(gateway: Gateway, request: Request) -> Response:
     models = {name: _to_json(model) for name, model in (await gateway.status()).items()}
+    for name, config in gateway.config.models.items():
+        if name in models:
+            models[name]["labels"] = config.labels
     pools = {name: _pool_to_json(pool) for name, pool in (await gateway.pools()).items()}
     return json_response({"models": models, "pools": pools, "warnings": await gateway.warnings()})
 
@@ -40,12 +44,17 @@ def _to_json(model: ModelStatus) -> dict[str, object]:
     replicas = [{"node": one.node, "pid": one.pid, **asdict(one.host)} for one in model.replicas]
     for replica in replicas:
         replica["failed_versions"] = {str(n): why for n, why in replica["failed_versions"].items()}
+        del replica["shadow"], replica["capture"]
     return {
         "type": model.type,
         "state": model.state,
         "error": model.error,
         "warnings": model.warnings,
         "versions": model.versions,
+        "tasks": model.ready_host and model.ready_host.tasks,
+        "context": model.ready_host and model.ready_host.context,
+        "shadow": shadow_json(model),
+        "capture": capture_json(model),
         "replicas": replicas,
         "revision": model.revision,
         "change": model.change and asdict(model.change),

@@ -1,4 +1,4 @@
-"""The lists that a graph reads from tf.Examples, and records with lists of other lengths."""
+"""The features that a graph reads from tf.Examples, and records with lists of other lengths."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,10 +26,15 @@ _MAX_ITEM_BYTES = 4096
 
 
 @dataclass(frozen=True)
-class _ListFeature:
+class ParsedFeature:
     key: str
     dtype: tf.DType
-    values_per_item: int = 1
+    shape: Sequence[int]
+    """It begins with -1 for a list of any length."""
+
+    @property
+    def field(self) -> str:
+        return _FIELDS[self.dtype][0]
 
 
 def example_resizers(scopes: Sequence[Scope]) -> list[Resize]:
@@ -37,12 +42,12 @@ def example_resizers(scopes: Sequence[Scope]) -> list[Resize]:
     parsers = [(n, scope) for scope in scopes for n in scope.values() if _PARSER.match(n.op)]
     if not parsers:
         return []
-    features = [feature for node, scope in parsers for feature in _list_features(node, scope)]
+    features = [f for parser in parsers for f in parsed_features(*parser) if -1 in f.shape[:1]]
     # Strings are resized apart from lists, since a string may be an image and not a text.
     return [partial(_resize_lists, features), _resize_texts]
 
 
-def _list_features(node: tf.compat.v1.NodeDef, scope: Scope) -> Iterator[_ListFeature]:
+def parsed_features(node: tf.compat.v1.NodeDef, scope: Scope) -> Iterator[ParsedFeature]:
     def listed(attribute: str) -> Any:
         return node.attr.get(attribute, tf.compat.v1.AttrValue()).list
 
@@ -59,11 +64,10 @@ def _list_features(node: tf.compat.v1.NodeDef, scope: Scope) -> Iterator[_ListFe
     dense_shapes = [[dim.size for dim in shape.dim] for shape in listed("dense_shapes").shape]
     shapes = [[-1]] * len(sparse) + dense_shapes + [[-1]] * len(ragged)
     for key, dtype, shape in zip(keys, dtypes, shapes, strict=True):
-        if shape[:1] == [-1]:
-            yield _ListFeature(key.decode(errors="replace"), tf.as_dtype(dtype), prod(shape[1:]))
+        yield ParsedFeature(key.decode(errors="replace"), tf.as_dtype(dtype), shape)
 
 
-def _resize_lists(features: Sequence[_ListFeature], data: bytes, length: int) -> bytes:
+def _resize_lists(features: Sequence[ParsedFeature], data: bytes, length: int) -> bytes:
     """Every list gets the same length, since ids and their weights must have."""
     if (record := _parse(data)) is None:
         return data
@@ -71,7 +75,7 @@ def _resize_lists(features: Sequence[_ListFeature], data: bytes, length: int) ->
         field, other = _FIELDS[feature.dtype]
         values = getattr(record.context.feature[feature.key], field).value
         small = [v for v in values[:length] if field != "bytes_list" or len(v) < _MAX_ITEM_BYTES]
-        values[:] = _repeated([*small, other], length * feature.values_per_item)
+        values[:] = _repeated([*small, other], length * prod(feature.shape[1:]))
     for steps in record.feature_lists.feature_list.values():
         resized = tf.train.FeatureList(feature=_repeated(steps.feature, length))
         steps.CopyFrom(resized)

@@ -21,6 +21,7 @@ from modelyard.runtimes.tensorflow.meta_graph import read_meta_graph
 from modelyard.runtimes.tensorflow.padding import read_hints
 from modelyard.runtimes.tensorflow.restore import callable_signatures, restore
 from modelyard.runtimes.tensorflow.reusable import restore_reusable
+from modelyard.runtimes.tensorflow.string_samples import string_samples
 from modelyard.runtimes.tensorflow.text import find_encoder, keep_every_row
 from modelyard.runtimes.tensorflow.text_tasks import with_text_task
 from modelyard.runtimes.tensorflow.trials import Run, find_fixed_batch, warm_up
@@ -121,6 +122,7 @@ class TensorFlowRuntime:
         for signature, ops in reached.items():
             stateful = self._mutable or any(map(is_random, ops))
             self._add(replace(signature, stateful=stateful), functions[signature], ops)
+        self.string_samples = {s.name: string_samples(graph, s, ops) for s, ops in reached.items()}
         self.hints = {
             signature.name: read_hints(session, graph, signature)
             for signature in functions

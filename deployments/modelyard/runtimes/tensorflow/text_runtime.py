@@ -37,6 +37,7 @@ class TextRuntime:
         self.device, self.text = model.device, text
         self.signatures = _Signatures(model.signatures)
         self.signatures.unlisted = {added.signature.name: added.signature} if added else {}
+        self.string_samples = getattr(model, "string_samples", {})
         self.hints = dict(getattr(model, "hints", {}))
         if added and added.source in self.hints:
             self.hints[added.signature.name] = added.hints_from(self.hints[added.source])
