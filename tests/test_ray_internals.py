@@ -120,7 +120,10 @@ RELIED_ON = {
         HAPROXY + "._reload_haproxy": ["self._reload_lock:", "await self._haproxy_start_task"],
         HAPROXY + "._target_to_server": ["target.ip == self._node_ip_address"],
         SERVE + "haproxy": ["env.from_string(HAPROXY_CONFIG_TEMPLATE)"],
-        SERVE + "haproxy_templates": ["    option abortonclose\n    option splice-request\n"],
+        SERVE + "haproxy_templates": [
+            "    option abortonclose\n    option splice-request\n",
+            "\nbackend default_backend\n    http-request return status 404",
+        ],
         SERVE + "haproxy:HAProxyApi.start": ["self._proc = await"],
         SERVE + "haproxy:HAProxyApi._save_server_state": ["self.cfg.server_state_file"],
     },
@@ -153,9 +156,10 @@ def test_everything_in_the_module_is_in_the_table():
 
 
 def test_serve_still_reads_every_variable_that_is_set_for_it():
-    from modelyard.serve import haproxy, variables
+    from modelyard.serve import early_visits, haproxy, variables
 
     set_for_it = {
+        early_visits.VARIABLE,
         *haproxy.haproxy_variables(set()),
         *variables.ingress_environment()["env_vars"],
         *variables.model_environment()["env_vars"],

@@ -221,10 +221,13 @@ class StartingController:
             kind.options = _with_variables(kind.options, variables)  # type: ignore[method-assign]
 
     def choose_proxies(
-        self, uses_haproxy: Callable[[str], bool], prepare: Callable[[], None]
+        self, uses_haproxy: Callable[[str], bool], prepare: Callable[[], None], unrouted_rule: str
     ) -> None:
-        """`uses_haproxy` is given a node's id as its proxy starts. `prepare` runs in the proxy."""
-        haproxy, python = _supervised_haproxy(prepare), self._module.ProxyActor
+        """`uses_haproxy` is given a node's id as its proxy starts. `prepare` runs in the proxy.
+
+        `unrouted_rule` is a line of HAProxy's config, for a request that no application takes.
+        """
+        haproxy, python = _supervised_haproxy(prepare, unrouted_rule), self._module.ProxyActor
 
         class EitherProxy:
             @staticmethod
@@ -249,14 +252,16 @@ def _with_variables(options_method: Any, variables: Mapping[str, str]) -> Any:
     return options
 
 
-def _stop_splicing_requests() -> None:
-    """After it has spliced a body, HAProxy 2.8 misses the client's leaving, and spins."""
+def _edit_haproxy_template(unrouted_rule: str) -> None:
     haproxy: Any = importlib.import_module("ray.serve._private.haproxy")
-    template = haproxy.HAPROXY_CONFIG_TEMPLATE
-    haproxy.HAPROXY_CONFIG_TEMPLATE = template.replace("    option splice-request\n", "")
+    # After it has spliced a body, HAProxy 2.8 misses the client's leaving, and spins.
+    template = haproxy.HAPROXY_CONFIG_TEMPLATE.replace("    option splice-request\n", "")
+    unrouted = "\nbackend default_backend\n"
+    rule = f"{{% raw %}}    {unrouted_rule}{{% endraw %}}\n"
+    haproxy.HAPROXY_CONFIG_TEMPLATE = template.replace(unrouted, unrouted + rule)
 
 
-def _supervised_haproxy(prepare: Callable[[], None]) -> Any:
+def _supervised_haproxy(prepare: Callable[[], None], unrouted_rule: str) -> Any:
     from ray.serve._private.haproxy import HAProxyManager
 
     class SupervisedHAProxy(HAProxyManager.__ray_actor_class__):  # type: ignore[misc, name-defined]
@@ -264,7 +269,7 @@ def _supervised_haproxy(prepare: Callable[[], None]) -> Any:
 
         def __init__(self, *arguments: Any, **options: Any) -> None:
             prepare()
-            _stop_splicing_requests()
+            _edit_haproxy_template(unrouted_rule)
             super().__init__(*arguments, **options)
             self._has_routes = asyncio.Event()
             self._haproxy_start_task.cancel()  # type: ignore[has-type]

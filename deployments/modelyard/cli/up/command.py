@@ -71,6 +71,7 @@ def run_cluster(path: Path) -> None:
     ):
         report.warn(config_warnings(file))
         report.say(f"Starting Ray. Its log is {log}")
+        report.say(f"The console will be at {address.url}/")
         serving = False
         while not signals.count:
             if child.poll() is not None:
