@@ -7,15 +7,16 @@ import modelyard.console
 from modelyard.console.routes import console_routes
 
 STATIC = Path(modelyard.console.__file__).parent / "static"
+TYPES = STATIC / "types.json"  # Made from the registry.
 
 
 def test_every_file_is_served_with_a_policy_that_allows_only_its_own_origin():
     routes = console_routes()
     client = TestClient(Starlette(routes=routes))
-    assert {STATIC / route.name for route in routes} == set(STATIC.rglob("*.*"))
+    assert {STATIC / route.name for route in routes} - {TYPES} == set(STATIC.rglob("*.*"))
     for route in routes:
-        response = client.get(route.path)
-        assert response.content == (STATIC / route.name).read_bytes()
+        response, file = client.get(route.path), STATIC / route.name
+        assert file == TYPES or response.content == file.read_bytes()
         policy = dict(d.split(" ") for d in response.headers["Content-Security-Policy"].split("; "))
         assert policy["default-src"] == "'none'"
         assert set(policy.values()) <= {"'none'", "'self'", "'script'"}

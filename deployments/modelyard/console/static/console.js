@@ -4,8 +4,11 @@ import { showCharts } from "./cluster/charts.js";
 import { showHealth } from "./cluster/health.js";
 import { showModels } from "./cluster/models.js";
 import { Watch } from "./cluster/watch.js";
+import { modelsFor } from "./common/tasks.js";
+import { chat } from "./playground/chat.js";
 import { classify } from "./playground/classify.js";
 import { complete } from "./playground/complete.js";
+import { image } from "./playground/image.js";
 import { pipelines } from "./playground/pipelines.js";
 import { rerank } from "./playground/rerank.js";
 import { similarity } from "./playground/similarity.js";
@@ -13,19 +16,25 @@ import { showTabs } from "./playground/tabs.js";
 import { tag } from "./playground/tag.js";
 import { tensors } from "./playground/tensors.js";
 
+const TABS = [
+  ["Complete", complete, "generate"],
+  ["Chat", chat, "chat"],
+  ["Similarity", similarity, "embed"],
+  ["Rerank", rerank, "rerank"],
+  ["Tag", tag, "tag"],
+  ["Classify", classify, "classify"],
+  ["Image", image, "image"],
+  ["Tensors", tensors, "predict"],
+  ["Pipelines", pipelines],
+];
+
 const byId = (id) => document.getElementById(id);
 const watch = new Watch();
 
-showHealth(byId("health"), byId("outage"), watch);
+showHealth(byId("health"), byId("outage"), byId("warnings"), watch);
 showModels(byId("models"), watch);
 showCharts(byId("charts"), watch);
 await watch.start();
-showTabs(byId("playground"), {
-  Complete: () => complete(watch),
-  Similarity: () => similarity(watch),
-  Rerank: () => rerank(watch),
-  Tag: () => tag(watch),
-  Classify: () => classify(watch),
-  Tensors: () => tensors(watch),
-  Pipelines: pipelines,
-});
+const builders = TABS.map(([title, build]) => [title, () => build(watch)]);
+const usable = TABS.find(([, , task]) => modelsFor(task, watch.models).can.length);
+showTabs(byId("playground"), Object.fromEntries(builders), usable?.[0]);

@@ -16,12 +16,12 @@ function addSection(title, ...children) {
 }
 
 try {
-  const [api, { models }] = await Promise.all([getJson("openapi.json"), getJson("v1/status")]);
+  const api = await getJson("openapi.json");
   const operations = Object.entries(api.paths).flatMap(([path, methods]) =>
     Object.entries(methods).map(([name, rest]) => ({ path, method: name.toUpperCase(), ...rest })),
   );
   for (const [family, members] of Map.groupBy(operations, ({ tags }) => tags[0])) {
-    addSection(family, members.map((operation) => operationView(operation, api, models)));
+    addSection(family, members.map((operation) => operationView(operation, api)));
   }
   const statuses = Object.entries(operations[0].responses);
   const rows = statuses.map(([status, { description }]) => [status, description]);

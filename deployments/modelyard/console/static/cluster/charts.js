@@ -1,13 +1,15 @@
 // The live charts, each with a line a model, and a legend that reads out one moment.
 
 import { el } from "../common/dom.js";
-import { duration, number } from "../common/format.js";
-import { linearTicks, logarithmicTicks, plot } from "./plot.js";
+import { duration, number, percent } from "../common/format.js";
+import { linearTicks, logarithmicTicks, plot, shareTicks } from "./plot.js";
+import { NO_MODEL } from "./traffic.js";
 
 const CHARTS = [
   { key: "rate", title: "Request rate", unit: "per second", format: number, ticks: linearTicks },
+  { key: "errors", title: "Errors", unit: "share of requests", format: percent, ticks: shareTicks, none: "No failures lately" },
   // An encoder and a language model are orders of magnitude apart.
-  { key: "latency", title: "Latency", unit: "95th percentile", format: duration, ticks: logarithmicTicks },
+  { key: "latency", title: "Latency", unit: "p95 of successes", format: duration, ticks: logarithmicTicks, none: "No successes lately" },
   { key: "batch", title: "Batch size", unit: "mean", format: number, ticks: linearTicks },
 ];
 const MOST_LINES = 16;
@@ -16,7 +18,7 @@ export function showCharts(container, watch) {
   container.append(...CHARTS.map((chart) => chartCard(chart, watch)));
 }
 
-function chartCard({ key, title, unit, format, ticks }, watch) {
+function chartCard({ key, title, unit, format, ticks, none = "No requests lately" }, watch) {
   const area = el("div", { class: "plot", onpointermove: point, onpointerleave: point });
   const legend = el("ul", { class: "legend" });
   let pointerX = null;
@@ -30,11 +32,12 @@ function chartCard({ key, title, unit, format, ticks }, watch) {
   function draw() {
     if (!area.clientWidth) return; // Behind the form that asks for a key.
     const { points } = watch.traffic;
-    // A pool's models have a rate each, and share their other measures.
-    const pools = Object.values(watch.models).flatMap(({ pool }) => (pool ? `pool:${pool}` : []));
-    const active = [...Object.keys(watch.models), ...new Set(pools)]
+    // A pool's models have rates of their own, and share their other measures.
+    const names = [...Object.keys(watch.models), ...watch.poolEntries.map(([label]) => label)];
+    // Every request that names no model fails, so its share says nothing.
+    const active = [...names, ...(key === "rate" ? [NO_MODEL] : [])]
       .map((name) => ({
-        name,
+        name: name || "no model",
         colour: watch.colourOf(name),
         values: points.map(({ models }) => models.get(name)?.[key] ?? null),
       }))
@@ -50,7 +53,7 @@ function chartCard({ key, title, unit, format, ticks }, watch) {
       const reading = el("b", {}, values[moment] === null ? "–" : format(values[moment]));
       return el("li", { class: "series", "--colour": colour }, `${name} `, reading);
     });
-    legend.replaceChildren(...(lines.length ? entries : [el("li", {}, "No requests lately")]));
+    legend.replaceChildren(...(lines.length ? entries : [el("li", {}, none)]));
   }
 
   watch.subscribe(draw);

@@ -13,6 +13,11 @@ export function linearTicks(values) {
   return { marks: [0, step, 2 * step], share: (value) => value / (2 * step) };
 }
 
+export function shareTicks(values) {
+  const top = [0.02, 0.1, 0.5, 1].find((limit) => limit >= Math.max(...values, 0));
+  return { marks: [0, top / 2, top], share: (value) => value / top };
+}
+
 export function logarithmicTicks(values) {
   const powers = (values.length ? values : [0.01, 1]).map(Math.log10);
   const low = Math.floor(Math.min(...powers));

@@ -10,11 +10,14 @@ const COLOURS = 8;
 
 export class Watch {
   models = {};
-  pools = {};
+  /** Each is `[label, status]`, with the label that its metrics have. */
+  poolEntries = [];
+  warnings = [];
   traffic = new Traffic();
   /** Why the last look failed, if it did. */
   error = null;
   #listeners = [];
+  #colours = new Map();
 
   /** Calls `listener` after every look. */
   subscribe(listener) {
@@ -30,7 +33,7 @@ export class Watch {
   }
 
   colourOf(model) {
-    return `var(--series-${Math.max(Object.keys(this.models).indexOf(model), 0) % COLOURS})`;
+    return this.#colours.has(model) ? `var(--series-${this.#colours.get(model)})` : "var(--muted)";
   }
 
   async #keepLooking() {
@@ -49,9 +52,14 @@ export class Watch {
     try {
       const get = (path) => send({ path, seconds: PATIENCE_SECONDS });
       const status = await (await get("v1/status")).json();
-      [this.models, this.pools] = [status.models, status.pools ?? {}];
+      [this.models, this.warnings] = [status.models, status.warnings];
+      this.poolEntries = Object.entries(status.pools).map(([name, pool]) => [`pool:${name}`, pool]);
+      const alone = Object.keys(this.models).filter((name) => !this.models[name].pool);
+      const names = new Set([...alone, ...this.poolEntries.map(([label]) => label), ...Object.keys(this.models)]);
+      this.#colours = new Map([...names].map((name, index) => [name, index % COLOURS]));
       const page = await (await get("metrics")).text();
-      this.traffic.record(parseMetrics(page), Date.now() / 1000);
+      const poolOf = (name) => this.models[name]?.pool && `pool:${this.models[name].pool}`;
+      this.traffic.record(parseMetrics(page), Date.now() / 1000, poolOf);
       this.error = null;
     } catch (error) {
       this.error = error;

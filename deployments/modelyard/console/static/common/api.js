@@ -8,7 +8,7 @@ const ROOT = new URL("../../", import.meta.url);
 export const urlOf = (path) => new URL(path, ROOT).href;
 
 /**
- * Resolves to a successful response. A request with a `body`, which is JSON text, is a POST.
+ * Resolves to a successful response. A request with a `body`, JSON text or a file, is a POST.
  * It is given up at `stop`, or after `seconds`, which leave out the wait for a key.
  */
 export async function send({ path, body, seconds }, stop) {
@@ -16,7 +16,7 @@ export async function send({ path, body, seconds }, stop) {
     const signal = seconds ? AbortSignal.timeout(1000 * seconds) : stop;
     const key = currentKey();
     const headers = new Headers(key ? { Authorization: `Bearer ${key}` } : {});
-    if (body !== undefined) headers.set("Content-Type", "application/json");
+    if (typeof body === "string") headers.set("Content-Type", "application/json");
     const options = { method: body === undefined ? "GET" : "POST", headers, body, signal };
     const response = await fetch(urlOf(path), options).catch((error) => {
       if (error.name === "TimeoutError") throw new Error(`No answer came in ${seconds} s.`);

@@ -17,6 +17,10 @@ function curlCommand({ path, body, streams }) {
   // The key itself would end up in screenshots and in the shell's history.
   if (currentKey()) words.push('-H "Authorization: Bearer $API_KEY"');
   if (body === undefined) return words.join(" \\\n  ");
+  if (body instanceof File) {
+    const type = quoted(`Content-Type: ${body.type || "application/octet-stream"}`);
+    return [...words, `-H ${type} --data-binary ${quoted(`@./${body.name}`)}`].join(" \\\n  ");
+  }
   // JSON has line breaks only between its tokens.
   const data = quoted(body.trim().replace(/\n\s*/g, " "));
   if (data.length <= LONGEST_ARGUMENT) return [...words, `-d ${data}`].join(" \\\n  ");

@@ -1,23 +1,45 @@
-// Which models to offer for a task. Only a loaded model knows what it can do, and asking would
-// wake it, so this goes by `type`, likeliest first. A model that cannot says so when it is run.
+// Which models to offer for a task. A loaded model lists its tasks in /v1/status. Asking any other
+// would wake it, so it goes by its type.
 
-const TYPES = {
-  chat: ["llama", "gpt2"],
-  generate: ["gpt2", "llama", "t5", "tflite"],
-  embed: ["bert", "tensorflow", "mxnet", "mxnet-jax"],
-  classify: ["mxnet", "mxnet-jax", "bert", "tensorflow"],
-  rerank: ["bert"],
-  tag: ["bert"],
-  predict: ["tensorflow", "tflite", "mxnet", "mxnet-jax", "bert"],
+import { getJson } from "./api.js";
+
+const TYPES = await getJson("console/types.json");
+const SOONEST_FIRST = ["ready", "loading", "starting", "sleeping", "unschedulable", "failed"];
+const WORDS = {
+  similarity: "compare texts",
+  invoke: "predict",
+  image: "take an image",
+  classify_examples: "classify tf.Examples",
+  regress_examples: "regress tf.Examples",
 };
 
-/** Their names, the ready ones first. A type that is not listed here is offered for every task. */
+export const typeOf = (model) => TYPES[model?.type] ?? { certain: [], possible: [] };
+
+/** Completes "It can". */
+export const wordsFor = (task) => WORDS[task] ?? task;
+
+/** The names of the models that `can` do it, the best first, and of those that `might`. */
 export function modelsFor(task, models) {
-  const known = Object.values(TYPES).flat();
-  const others = Object.values(models).map(({ type }) => type).filter((t) => !known.includes(t));
-  const names = [...new Set([...TYPES[task], ...others])].flatMap((type) =>
-    Object.keys(models).filter((name) => models[name].type === type),
-  );
-  const isReady = (name) => models[name].state === "ready";
-  return names.sort((a, b) => isReady(b) - isReady(a));
+  const [can, might] = [[], []];
+  for (const [name, model] of Object.entries(models)) {
+    const { certain, possible } = typeOf(model);
+    const willLoad = !["failed", "unschedulable"].includes(model.state);
+    if (model.tasks ? model.tasks.includes(task) : willLoad && certain.includes(task)) can.push(name);
+    else if (model.tasks ? hasHandler(model, task) : possible.includes(task)) might.push(name);
+  }
+  // A reranker can embed too, but was not made for it. Python code may declare no inputs.
+  const ranks = (model) => [
+    SOONEST_FIRST.indexOf(model.state),
+    Number(Boolean(typeOf(model).runsCode)),
+    model.tasks?.indexOf(task) ?? 0,
+  ];
+  const bestFirst = (a, b) => {
+    const others = ranks(models[b]);
+    return ranks(models[a]).map((rank, index) => rank - others[index]).find(Boolean) ?? 0;
+  };
+  return { can: can.sort(bestFirst), might: might.sort(bestFirst) };
 }
+
+/** Only its code knows what an archive's handler takes. */
+const hasHandler = ({ tasks }, task) =>
+  tasks.includes("handler") && ["image", "invoke"].includes(task);

@@ -4,41 +4,57 @@ import { send } from "./api.js";
 import { curlView } from "./curl.js";
 import { el, failure } from "./dom.js";
 import { duration } from "./format.js";
+import { stagesOf } from "./timing.js";
 
 /**
  * `request()` gives `{path, body, streams}`, or throws what is wrong with the fields.
  * `show(response, output, request)` draws the answer, and may return a few words about it.
+ * `subject()` names what is being asked. When it changes, the last answer goes.
+ * `filled()` resolves once the fields hold their example.
+ * `opening()` gives what stands before the answer, and `actions` are buttons beside Run.
  * An `input` event within the fields brings the command up to date.
  */
-export function workbench({ fields, placeholder, request, show }) {
-  const button = el("button", { class: "primary", onclick: stopIfRunning }, "Run");
+export function workbench({ fields, placeholder, request, show, subject, filled, opening, actions }) {
+  const button = el("button", { class: "primary", onclick: press }, "Run");
   const summary = el("p", { class: "summary", role: "status" });
-  const output = el("div", { class: "output" }, el("p", { class: "placeholder" }, placeholder));
+  const stages = el("ul", { class: "stages", "aria-label": "Time in the server" });
+  const blank = () => el("div", { class: "output" }, el("p", { class: "placeholder" }, placeholder));
   const curl = curlView();
   const form = el(
     "form",
-    { onsubmit: run, oninput: showCommand, onkeydown: runOnShortcut },
+    { onsubmit: run, oninput: follow, onkeydown: runOnShortcut },
     fields,
-    el("div", { class: "actions" }, button, el("kbd", {}, "Ctrl + Enter")),
+    el("div", { class: "actions" }, button, actions, el("kbd", {}, "Ctrl + Enter")),
   );
+  let output = blank();
   let running = null;
+  let lastSubject = subject();
 
   async function run(event) {
     event.preventDefault();
     if (running) return;
+    const controller = new AbortController();
+    setRunning(controller, "Running…");
+    await filled?.();
+    // A request that has been given up keeps this one, which has left the page by then.
+    const own = output;
     const started = performance.now();
-    setRunning(new AbortController(), "Running…");
-    output.replaceChildren();
+    let words = "";
+    if (running !== controller) return;
     try {
+      own.replaceChildren(...(opening?.() ?? []));
+      stages.replaceChildren();
       const sent = request();
-      const words = await show(await send(sent, running.signal), output, sent);
+      const response = await send(sent, controller.signal);
+      stages.replaceChildren(...stagesOf(response));
+      const about = await show(response, own, sent);
       const elapsed = duration((performance.now() - started) / 1000);
-      setRunning(null, words ? `${words} · ${elapsed}` : elapsed);
+      words = about ? `${about} · ${elapsed}` : elapsed;
     } catch (error) {
-      const stopped = running.signal.aborted;
-      if (!stopped) output.append(failure(error));
-      setRunning(null, stopped ? "Stopped" : "");
+      if (controller.signal.aborted) words = "Stopped";
+      else own.append(failure(error));
     }
+    if (running === controller) setRunning(null, words);
   }
 
   function setRunning(controller, words) {
@@ -48,10 +64,11 @@ export function workbench({ fields, placeholder, request, show }) {
     summary.textContent = words;
   }
 
-  function stopIfRunning(event) {
-    if (!running) return;
-    event.preventDefault();
-    running.abort();
+  function press(event) {
+    // The second click of a double click was aimed at what the button said before.
+    const isRepeat = event.detail > 1;
+    if (running || isRepeat) event.preventDefault();
+    if (!isRepeat) running?.abort();
   }
 
   function runOnShortcut(event) {
@@ -60,7 +77,14 @@ export function workbench({ fields, placeholder, request, show }) {
     form.requestSubmit();
   }
 
-  function showCommand() {
+  function follow() {
+    if (subject() !== lastSubject) {
+      lastSubject = subject();
+      running?.abort();
+      setRunning(null, "");
+      stages.replaceChildren();
+      output.replaceWith((output = blank()));
+    }
     try {
       curl.show(request());
     } catch {
@@ -68,7 +92,7 @@ export function workbench({ fields, placeholder, request, show }) {
     }
   }
 
-  showCommand();
+  follow();
   const answer = el("div", { class: "answer" }, el("h3", {}, "Answer"), summary, output);
-  return el("div", { class: "workbench" }, form, el("div", {}, answer, curl.element));
+  return el("div", { class: "workbench" }, form, el("div", {}, answer, stages, curl.element));
 }

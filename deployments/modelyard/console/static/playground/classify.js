@@ -14,6 +14,7 @@ export function classify(watch) {
   return workbench({
     fields: [model.element, field("Texts, one a line", texts), field("Labels to show", topK)],
     placeholder: "Each text's best labels appear here.",
+    subject: model.subject,
     request: () => ({
       path: "v1/classify",
       body: JSON.stringify({

@@ -2,18 +2,23 @@
 
 import { el } from "../common/dom.js";
 import { field, numberInput, row, textArea } from "../common/fields.js";
-import { count } from "../common/format.js";
+import { examplePrompt, tokensFor } from "../common/prompts.js";
+import { typeOf } from "../common/tasks.js";
 import { workbench } from "../common/workbench.js";
-import { eventsOf } from "./events.js";
-import { modelPicker } from "./model-picker.js";
-
-const ENDINGS = { length: "reached the limit", stop: "ended by itself" };
+import { STREAMING, writeStream } from "./events.js";
+import { followModel, modelPicker } from "./model-picker.js";
 
 export function complete(watch) {
   const model = modelPicker("generate", watch);
-  const prompt = textArea("The old lighthouse keeper opened the door and", 4);
-  const maxTokens = numberInput(60, { min: 1 });
-  const temperature = numberInput(0.7, { min: 0, step: "any" });
+  const prompt = textArea("", 4);
+  const maxTokens = numberInput("", { min: 1 });
+  const temperature = numberInput("", { min: 0, step: "any" });
+  // A default value shows only until the user types another.
+  followModel(model, watch, (status) => {
+    prompt.defaultValue = examplePrompt(status);
+    maxTokens.defaultValue = tokensFor(status, 60);
+    temperature.defaultValue = typeOf(status).answersPrompt ? 0 : 0.7;
+  });
   return workbench({
     fields: [
       model.element,
@@ -21,6 +26,7 @@ export function complete(watch) {
       row(field("Max tokens", maxTokens), field("Temperature", temperature)),
     ],
     placeholder: "The completion appears here as it is written.",
+    subject: model.subject,
     request: () => ({
       path: "v1/completions",
       streams: true,
@@ -29,24 +35,15 @@ export function complete(watch) {
         prompt: prompt.value,
         max_tokens: maxTokens.valueAsNumber,
         temperature: temperature.valueAsNumber,
-        stream: true,
-        stream_options: { include_usage: true },
+        ...STREAMING,
       }),
     }),
-    show,
+    show(response, output, { body }) {
+      const [asked, written] = [JSON.parse(body).prompt, el("mark", {})];
+      const paragraph = (...parts) => el("p", { class: "completion", dir: "auto" }, parts);
+      const isAnswer = typeOf(model.status()).answersPrompt;
+      output.append(...(isAnswer ? [paragraph(asked), paragraph(written)] : [paragraph(asked, written)]));
+      return writeStream(response, written, ({ text }) => text);
+    },
   });
-}
-
-async function show(response, output, { body }) {
-  const written = el("mark", {});
-  output.append(el("p", { class: "completion", dir: "auto" }, JSON.parse(body).prompt, written));
-  let [tokens, ending] = [0, ""];
-  for await (const { choices, usage } of eventsOf(response)) {
-    for (const { text, finish_reason } of choices) {
-      written.append(text);
-      ending = ENDINGS[finish_reason] ?? finish_reason;
-    }
-    tokens = usage?.completion_tokens ?? tokens;
-  }
-  return `${count(tokens, "token")}, ${ending}`;
 }

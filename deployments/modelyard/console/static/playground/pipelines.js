@@ -2,8 +2,10 @@
 
 import { getJson } from "../common/api.js";
 import { el } from "../common/dom.js";
-import { field, select, textArea } from "../common/fields.js";
+import { announce, field, select, textArea } from "../common/fields.js";
 import { jsonText, jsonView } from "../common/json.js";
+import { exampleInputsOf } from "../common/pipeline-inputs.js";
+import { timingsOf } from "../common/timing.js";
 import { workbench } from "../common/workbench.js";
 import { timeline } from "./timeline.js";
 
@@ -15,35 +17,40 @@ export async function pipelines() {
   }
   const pipeline = select(Object.keys(defined));
   const inputFields = el("div", { class: "stack" });
-  let inputs = [];
+  let [inputs, filling] = [[], null];
 
-  function showInputs() {
-    const { inputs: names, defaults } = defined[pipeline.value];
-    inputs = names.map((name) => pipelineInput(name, defaults[name]));
+  async function showInputs() {
+    const chosen = defined[pipeline.value];
+    const examples = await exampleInputsOf(chosen);
+    if (chosen !== defined[pipeline.value]) return;
+    inputs = chosen.inputs.map((name) => pipelineInput(name, chosen.defaults[name], examples[name]));
     inputFields.replaceChildren(...inputs.map(({ element }) => element));
+    announce(inputFields);
   }
 
-  pipeline.addEventListener("input", showInputs);
-  showInputs();
+  pipeline.addEventListener("input", () => (filling = showInputs()));
+  await showInputs();
   return workbench({
     fields: [field("Pipeline", pipeline), inputFields],
     placeholder: "Each step's time and the pipeline's outputs appear here.",
+    subject: () => pipeline.value,
+    filled: () => filling,
     request: () => ({
       path: `v1/pipelines/${pipeline.value}`,
       body: `{${inputs.flatMap((input) => input.members()).join(",")}}`,
       steps: defined[pipeline.value].steps,
     }),
     async show(response, output, { steps }) {
-      const serverTiming = response.headers.get("Server-Timing");
-      output.append(timeline(steps, serverTiming), jsonView(await response.text()));
+      output.append(timeline(steps, timingsOf(response)), jsonView(await response.text()));
     },
   });
 }
 
 /** Inputs have no declared type, so each is text unless it is marked as JSON. */
-function pipelineInput(name, fallback) {
-  const isText = fallback === undefined || typeof fallback === "string";
-  const initial = isText ? (fallback ?? "") : jsonText(fallback);
+function pipelineInput(name, fallback, example) {
+  const value = fallback === undefined ? example : fallback;
+  const isText = typeof value === "string";
+  const initial = isText ? value : jsonText(value);
   const area = textArea(initial, Math.min(initial.split("\n").length + 1, 8));
   area.required = fallback === undefined;
   const asJson = el("input", { type: "checkbox", checked: !isText, "aria-label": `${name} is JSON` });

@@ -2,12 +2,16 @@
 
 import { el, failure, slug } from "../common/dom.js";
 
-/** `builders` maps a title to a function that makes its content when it is first shown. */
-export function showTabs(container, builders) {
+/**
+ * `builders` maps a title to a function that makes its content when it is first shown.
+ * `first` is the title to show if the address names none.
+ */
+export function showTabs(container, builders, first) {
   const tabs = Object.entries(builders).map(([title, build], index) => {
     const [tabId, panelId] = [`${slug(title)}-tab`, `${slug(title)}-panel`];
     const onclick = () => choose(index);
     return {
+      title,
       fragment: `#${slug(title)}`,
       button: el("button", { role: "tab", id: tabId, "aria-controls": panelId, onclick }, title),
       panel: el("div", { role: "tabpanel", id: panelId, "aria-labelledby": tabId }),
@@ -15,10 +19,11 @@ export function showTabs(container, builders) {
     };
   });
   const built = new Set();
-  let current = tabs[0];
+  const named = () => tabs.find(({ fragment }) => fragment === location.hash);
+  let current = tabs.find(({ title }) => title === first) ?? tabs[0];
 
   async function show() {
-    const shown = (current = tabs.find(({ fragment }) => fragment === location.hash) ?? current);
+    const shown = (current = named() ?? current);
     for (const tab of tabs) {
       tab.button.ariaSelected = String(tab === shown);
       tab.button.tabIndex = tab === shown ? 0 : -1;
@@ -32,6 +37,12 @@ export function showTabs(container, builders) {
       built.delete(shown);
       shown.panel.replaceChildren(failure(error));
     }
+  }
+
+  /** The browser cannot scroll to a fragment that is no element's id. */
+  async function followAddress() {
+    await show();
+    if (named()) container.parentElement.scrollIntoView();
   }
 
   function choose(index) {
@@ -53,6 +64,6 @@ export function showTabs(container, builders) {
     el("div", { role: "tablist", onkeydown }, tabs.map(({ button }) => button)),
     ...tabs.map(({ panel }) => panel),
   );
-  addEventListener("hashchange", show);
-  show();
+  addEventListener("hashchange", followAddress);
+  followAddress();
 }

@@ -5,7 +5,7 @@ import { field, linesOf, textArea } from "../common/fields.js";
 import { workbench } from "../common/workbench.js";
 import { modelPicker } from "./model-picker.js";
 
-const EXAMPLE = "Ada Lovelace showed her notes to the Royal Society in London.";
+const EXAMPLE = "Ada Lovelace met Babbage in London.";
 
 export function tag(watch) {
   const model = modelPicker("tag", watch);
@@ -13,6 +13,7 @@ export function tag(watch) {
   return workbench({
     fields: [model.element, field("Texts, one a line", texts)],
     placeholder: "Each text appears here, with its entities marked.",
+    subject: model.subject,
     request: () => ({
       path: "v1/tag",
       body: JSON.stringify({ model: model.chosen(), input: linesOf(texts) }),

@@ -1,102 +1,135 @@
-// Sends a tensor request, prefilled from the model's signature.
+// Sends a tensor request, prefilled with one that the model takes.
 
 import { getJson } from "../common/api.js";
 import { el, failure } from "../common/dom.js";
-import { codeArea, field, options, row, select } from "../common/fields.js";
+import { announce, codeArea, field, offer, row, select } from "../common/fields.js";
 import { jsonText, jsonView } from "../common/json.js";
-import { predictBody, signatureTable } from "../common/signatures.js";
+import { describe, examplesBody, firstSignature, predictBody } from "../common/signatures.js";
+import { GUESS, signatureTable, takesExamples } from "../common/signatures.js";
 import { workbench } from "../common/workbench.js";
 import { modelPicker } from "./model-picker.js";
 
 export function tensors(watch) {
   const model = modelPicker("predict", watch);
   const [version, signature, body] = [select([]), select([]), codeArea("", 8)];
-  const description = el("div", {});
-  let signatures = {};
-  let latestReading = null;
-
-  function modelPath() {
-    const path = `v1/models/${model.chosen()}`;
-    return version.length > 1 ? `${path}/versions/${version.value}` : path;
-  }
+  const description = el("div", { class: "stack" });
+  const restore = el("button", { type: "button", class: "switch", onclick: forgetDraft }, "Restore the example");
+  /** What the user has typed, by model and signature. It outlasts a change of version. */
+  const drafts = new Map();
+  const draftKey = () => `${shownModel} ${signature.value}`;
+  let [signatures, shownModel, isRead, latest, reading] = [{}, null, false, null, null];
+  let [lastVersions, choices] = [null, 0];
 
   /** Only a replica knows its signatures, so asking a sleeping model needs the user's word. */
-  async function read({ mayWake }) {
-    const reading = (latestReading = Symbol());
-    const isStale = () => reading !== latestReading;
-    showSignatures({}, el("p", { class: "hint" }, "Reading the signature…"));
+  async function read(mayWake) {
+    const own = (latest = Symbol());
+    isRead = true;
+    description.replaceChildren(el("p", { class: "hint" }, "Reading the signature…"));
     try {
-      if (!mayWake) {
-        // Not the watch's status: the model may have fallen asleep since.
-        const { state, versions } = (await getJson("v1/status")).models[model.chosen()];
-        if (isStale()) return;
-        if (state !== "ready") return showSignatures({}, readButton(state));
-        offerVersions(versions);
+      // Not the watch's status: the model may have fallen asleep since.
+      const { state } = mayWake ? {} : (await getJson("v1/status")).models[model.chosen()];
+      if (own !== latest) return;
+      if (!mayWake && state !== "ready") {
+        isRead = false;
+        return description.replaceChildren(readButton(state));
       }
-      const { metadata } = await getJson(`${modelPath()}/metadata`);
-      if (isStale()) return;
-      if (mayWake) return read({ mayWake: false }); // It now has versions to offer.
-      showSignatures(metadata.signature_def.signature_def);
+      const found = await describe(model.chosen(), version.value);
+      if (own === latest) showDescription(found);
     } catch (error) {
-      if (!isStale()) showSignatures({}, failure(error), readButton());
+      if (own === latest) description.replaceChildren(failure(error), readButton());
     }
   }
+
+  const reread = (mayWake = false) => (reading = read(mayWake));
 
   function readButton(state) {
     const label = state === "sleeping" ? "Wake it and read its signature" : "Read its signature";
     const onclick = () => {
       body.focus(); // The button is about to go.
-      version.replaceChildren();
-      read({ mayWake: true });
+      reread(true);
     };
     return el("button", { type: "button", onclick }, label);
   }
 
-  function offerVersions(served) {
-    const previous = version.value;
-    version.replaceChildren(...options(served.toReversed()));
-    if (served.map(String).includes(previous)) version.value = previous;
+  function showDescription(found) {
+    const draft = drafts.get(draftKey());
+    signatures = found.signatures;
+    offer(version, found.served_versions.toReversed());
+    version.value = found.version;
+    if (!offer(signature, Object.keys(signatures))) signature.value = firstSignature(found);
+    if (draft !== undefined) drafts.set(draftKey(), draft);
+    prefill();
   }
 
-  function showSignatures(found, ...notes) {
-    signatures = found;
-    signature.replaceChildren(...options(Object.keys(signatures)));
-    if ("serving_default" in signatures) signature.value = "serving_default";
-    prefill();
-    description.append(...notes);
-  }
+  const chosen = () => signatures[signature.value];
+  const method = () => (chosen() && takesExamples(chosen()) ? chosen().method : "predict");
 
   function prefill() {
-    const chosen = signatures[signature.value];
-    description.replaceChildren(chosen ? signatureTable(chosen) : "");
-    try {
-      body.value = chosen ? jsonText(predictBody(signature.value, chosen)) : "";
-    } catch (error) {
-      body.value = "";
-      description.append(failure(error));
+    let example = "";
+    if (chosen()) {
+      description.replaceChildren(signatureTable(chosen()));
+      try {
+        example = jsonText((method() === "predict" ? predictBody : examplesBody)(signature.value, chosen()));
+        if (chosen().example?.is_guess) description.append(el("p", { class: "hint" }, GUESS));
+      } catch (error) {
+        description.append(el("p", { class: "hint" }, error.message));
+      }
     }
-    body.dispatchEvent(new Event("input", { bubbles: true }));
+    body.value = drafts.get(draftKey()) ?? example;
+    restore.hidden = !drafts.has(draftKey());
+    announce(body);
+  }
+
+  function keepDraft(event) {
+    if (!event.isTrusted) return;
+    drafts.set(draftKey(), body.value);
+    restore.hidden = false;
+  }
+
+  function forgetDraft() {
+    drafts.delete(draftKey());
+    body.focus();
+    prefill();
   }
 
   function changeModel() {
-    version.replaceChildren();
-    if (model.control.value) read({ mayWake: false });
+    if (model.subject() === shownModel) return;
+    [shownModel, signatures, latest] = [model.subject(), {}, null];
+    for (const control of [version, signature, description]) control.replaceChildren();
+    prefill();
+    if (shownModel) reread();
+  }
+
+  function followVersions() {
+    const { state, versions } = model.status() ?? {};
+    if (state !== "ready") return;
+    // An empty list is still being read, and a status may be older than what was read.
+    const isNews = version.length > 0 && versions.join() !== lastVersions;
+    lastVersions = version.length ? versions.join() : null;
+    if (!isRead || (isNews && !offer(version, versions.toReversed()))) reread();
+    if (isNews) announce(body);
   }
 
   model.control.addEventListener("input", changeModel);
-  version.addEventListener("input", () => read({ mayWake: false }));
+  for (const control of [version, signature]) control.addEventListener("input", () => choices++);
+  version.addEventListener("input", () => reread());
   signature.addEventListener("input", prefill);
+  body.addEventListener("input", keepDraft);
+  watch.subscribe(followVersions);
   changeModel();
   return workbench({
     fields: [
       model.element,
       row(field("Version", version), field("Signature", signature)),
       description,
-      field("Request", body),
+      field("Request", body, restore),
     ],
     placeholder: "The model's outputs appear here.",
+    subject: () => `${model.subject()} ${choices}`,
+    filled: () => reading,
     request() {
-      const path = `${modelPath()}:predict`;
+      const pinned = version.length > 1 ? `/versions/${version.value}` : "";
+      const path = `v1/models/${model.chosen()}${pinned}:${method()}`;
       if (!body.value.trim()) throw new Error("The request is empty.");
       return { path, body: body.value };
     },

@@ -2,14 +2,16 @@
 
 import { el } from "../common/dom.js";
 import { duration } from "../common/format.js";
+import { stepSeconds } from "../common/timing.js";
 import { bars } from "./bars.js";
 
 const REFERENCE = /\$\$\{|\$\{([^.}]*)/g; // `$${` is a literal `${`.
 
 /** The header has only durations. A step starts when the last that it refers to has ended. */
-export function timeline(steps, serverTiming) {
-  const timings = [...(serverTiming ?? "").matchAll(/([\w-]+);dur=([\d.]+)/g)];
-  const seconds = new Map(timings.map(([, name, milliseconds]) => [name, milliseconds / 1000]));
+export function timeline(steps, timings) {
+  const names = Object.keys(steps);
+  const ran = names.filter((name) => stepSeconds(timings, name) !== undefined);
+  const seconds = new Map(ran.map((name) => [name, stepSeconds(timings, name)]));
   const starts = new Map();
   const endOf = (name) => startOf(name) + (seconds.get(name) ?? 0);
 
@@ -22,7 +24,6 @@ export function timeline(steps, serverTiming) {
     return starts.get(name);
   }
 
-  const names = Object.keys(steps);
   const whole = Math.max(...names.map(endOf)) || 1;
   const entries = names.map((name) => ({
     label: [name, el("span", { class: "hint" }, ` ${steps[name].call} on ${steps[name].model}`)],

@@ -1,70 +1,104 @@
 // Values for a route's form to start from.
 
 import { getJson } from "../common/api.js";
-import { exampleInputs, predictBody } from "../common/signatures.js";
-import { modelsFor } from "../common/tasks.js";
+import { exampleInputsOf } from "../common/pipeline-inputs.js";
+import { QUESTION, examplePrompt, tokensFor } from "../common/prompts.js";
+import { describe, exampleInputs, examplesBody, firstSignature } from "../common/signatures.js";
+import { GUESS, predictBody, takesExamples } from "../common/signatures.js";
+import { modelsFor, wordsFor } from "../common/tasks.js";
 
+// The first that matches. A route that matches none takes any model.
 const TASKS = [
-  [/chat\/completions/, "chat"],
-  [/completions|generate|score/, "generate"],
-  [/embeddings|similarity/, "embed"],
-  [/\/classify/, "classify"],
-  [/rerank$/, "rerank"],
-  [/^\/v1\/tag$/, "tag"],
-  [/./, "predict"],
+  [/chat\/completions$/, "chat"],
+  [/\/(completions|generate|generate_stream)$/, "generate"],
+  [/\/score$/, "score"],
+  [/\/embeddings$/, "embed"],
+  [/\/similarity$/, "similarity"],
+  [/\/classify$/, "classify"],
+  [/\/rerank$/, "rerank"],
+  [/\/tag$/, "tag"],
+  [/:classify$/, "classify_examples"],
+  [/:regress$/, "regress_examples"],
+  [/:predict$|\/infer$/, "predict"],
+  [/^\/predictions\/|\/invo(ke|cations)$/, "invoke"],
 ];
-const VALUES = {
-  messages: [{ role: "user", content: "What is the capital of France?" }],
-  prompt: "Once upon a time",
-  text_input: "Once upon a time",
-  input: "My new card has not arrived yet",
-  query: "How old are you?",
-  candidates: ["What is your age?", "It will rain tomorrow."],
-  documents: ["It will rain tomorrow.", "I am twelve."],
+const PIPELINE = /^\/v1\/pipelines\/(.+)/;
+const TEXT = "My new card has not arrived yet";
+const TEXT_BODIES = {
+  chat: (status) => ({ messages: [{ role: "user", content: QUESTION }], max_tokens: tokensFor(status, 60) }),
+  generate: (status) => ({ prompt: examplePrompt(status), max_tokens: tokensFor(status, 30) }),
+  score: () => ({ inputs: ["The capital of France is"], targets: [" Paris"] }),
+  embed: () => ({ input: TEXT }),
+  similarity: () => ({ query: "How old are you?", candidates: ["What is your age?", "It will rain."] }),
+  classify: () => ({ input: TEXT }),
+  rerank: () => ({ query: "How old are you?", documents: ["It will rain.", "I am twelve."] }),
+  tag: () => ({ input: "Ada Lovelace lived in London." }),
 };
-// multi-model-server's routes, which take the inputs by name with nothing around them.
-const INVOKES = /^\/predictions\/|\/invo(ke|cations)$/;
-// No signature lists its features. This is that of TF Serving's sample models, and a float.
-const EXAMPLES = [{ x: 1.5 }];
-// Where a field's name does not say enough.
-const BODIES = [
-  [/:predict$/, { instances: ["A sentence to try"] }],
-  [/:classify$|:regress$/, { examples: EXAMPLES }],
-  [/\/infer$/, { inputs: [{ name: "x", shape: [1], datatype: "FP32", data: [1] }] }],
-  [/^\/v1\/score$/, { inputs: ["The capital of France is"], targets: [" Paris"] }],
-];
+// The form of a request, for when the model cannot say what it takes.
+const OUTLINES = { predict: { inputs: {} }, invoke: [], classify_examples: { examples: [{}] } };
 
-const matching = (choices, path) => choices.find(([pattern]) => pattern.test(path))?.[1];
+const taskOf = (path) => (PIPELINE.test(path) ? undefined : TASKS.find(([one]) => one.test(path))?.[1]);
 
-export const exampleModel = (path, models) =>
-  modelsFor(matching(TASKS, path), models)[0] ?? Object.keys(models)[0];
-
-export function exampleBody(path, { required = [], properties }, model) {
-  const valueOf = (name) => (properties[name].enum ? model : (VALUES[name] ?? "Some text"));
-  const fields = Object.fromEntries(required.map((name) => [name, valueOf(name)]));
-  return { ...fields, ...matching(BODIES, path) };
+export function exampleModel(path, models) {
+  const task = taskOf(path);
+  const ready = Object.keys(models).filter((name) => models[name].state === "ready");
+  const { can, might } = task ? modelsFor(task, models) : { can: ready, might: [] };
+  const fitsPath = (name) => !path.includes("{label}") || Object.keys(models[name].labels ?? {}).length;
+  return can.find(fitsPath) ?? can[0] ?? might[0] ?? Object.keys(models)[0];
 }
 
 /**
- * A tensor route's `{body}` that fits `model`, or a `{note}` that none can. Neither unless the
- * model is ready, since asking would wake it.
+ * A `body` for the route, and a `note` if it may not work. `status` is the model's, just read: it
+ * is asked what it takes only if it is ready, since asking would wake it.
  */
-export async function fitted(path, model) {
-  const method = path.match(/[:/](predict|classify|regress|infer)$/)?.[1] ?? path.match(INVOKES)?.[0];
-  if (!method || (await getJson("v1/status")).models[model].state !== "ready") return {};
-  const { metadata } = await getJson(`v1/models/${model}/metadata`);
-  const signatures = metadata.signature_def.signature_def;
-  const takesExamples = method === "classify" || method === "regress";
-  const parsesExamples = ({ method_name, inputs }) =>
-    method_name.endsWith(`/${method}`) && inputs.inputs?.dtype === "DT_STRING";
-  const names = Object.keys(signatures).filter((n) => !takesExamples || parsesExamples(signatures[n]));
-  const name = names.includes("serving_default") ? "serving_default" : names[0];
-  if (name === undefined) return { note: `${model} has no ${method} signature for this route.` };
-  if (takesExamples) return { body: { signature_name: name, examples: EXAMPLES } };
-  if (method === "predict") return { body: predictBody(name, signatures[name]) };
-  const { inputs } = await getJson(`v2/models/${model}`);
-  const datatypeOf = (input) => inputs.find(({ name }) => name === input.name).datatype;
-  if (INVOKES.test(path)) return { body: predictBody(name, signatures[name]).inputs };
-  const examples = exampleInputs(signatures[name]);
-  return { body: { inputs: examples.map((input) => ({ datatype: datatypeOf(input), ...input })) } };
+export async function exampleRequest(path, name, status, version) {
+  const [task, pipeline] = [taskOf(path), path.match(PIPELINE)?.[1]];
+  if (pipeline) {
+    return { body: await exampleInputsOf((await getJson("v1/pipelines")).pipelines[pipeline]) };
+  }
+  if (!task) return {};
+  const { can, might } = modelsFor(task, status ? { [name]: status } : {});
+  const words = wordsFor(task);
+  const doubt = might.length ? `${name} is not known to ${words}.` : `${name ?? "It"} cannot ${words}.`;
+  if (task in TEXT_BODIES) return { body: textBody(path, task, name, status), note: !can.length && doubt };
+  const outline = path.endsWith("/infer") ? { inputs: [] } : (OUTLINES[task] ?? OUTLINES.classify_examples);
+  if (status?.state !== "ready") {
+    return { body: outline, note: `${name} is not loaded, so its inputs are not known.` };
+  }
+  try {
+    const description = await describe(name, version);
+    const body = tensorBody(path, task, description);
+    const { example } = description.signatures[body?.signature_name ?? firstSignature(description)] ?? {};
+    return body ? { body, note: example?.is_guess && GUESS } : { body: outline, note: `${name} cannot ${words}.` };
+  } catch (error) {
+    return { body: outline, note: error.message };
+  }
 }
+
+function textBody(path, task, model, status) {
+  const body = TEXT_BODIES[task](status);
+  if (!path.includes("{model}")) return { model, ...body };
+  return { text_input: body.prompt, parameters: { max_tokens: body.max_tokens } };
+}
+
+function tensorBody(path, task, description) {
+  const { signatures, default_signature } = description;
+  if (task.endsWith("_examples")) {
+    const fits = (name) => takesExamples(signatures[name]) && task.startsWith(signatures[name].method);
+    const name = [default_signature ?? [], Object.keys(signatures)].flat().find(fits);
+    return name && examplesBody(name, signatures[name]);
+  }
+  const name = task === "invoke" ? default_signature : firstSignature(description);
+  if (!name) return null;
+  if (task === "invoke") return predictBody(name, signatures[name]).inputs;
+  if (path.endsWith(":predict")) return predictBody(name, signatures[name]);
+  const inputs = exampleInputs(signatures[name]).map(({ dtype, data, ...input }) => ({
+    ...input,
+    datatype: datatypeOf(dtype),
+    data: input.shape.length ? data : [data],
+  }));
+  return { ...(name !== default_signature && { parameters: { signature_name: name } }), inputs };
+}
+
+const datatypeOf = (dtype) =>
+  dtype === "string" ? "BYTES" : dtype.replace("bfloat", "bf").replace("float", "fp").toUpperCase();
