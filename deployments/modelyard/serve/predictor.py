@@ -75,16 +75,16 @@ class Predictor:
     async def _answer(
         self, model: LoadedModel, call: Call, limits: Limits, stopwatch: Stopwatch, is_small: bool
     ) -> object:
-        planning = model.tensor.plan, call, limits.max_answer_bytes
+        make_plan, most_bytes = model.tensor.plan, limits.max_answer_bytes
         if is_small:
-            plan = stopwatch.preprocessing(*planning)
+            plan = stopwatch.preprocessing(make_plan, call, most_bytes)
             if plan.text_output:
                 outputs = await self._run_rows(model, call, plan, limits, stopwatch)
             else:
                 outputs, _ = await self._run(model, plan.work, stopwatch)
             answer = stopwatch.postprocessing(plan.finish, outputs)
         else:
-            plan = await asyncio.to_thread(stopwatch.preprocessing, *planning)
+            plan = await asyncio.to_thread(stopwatch.preprocessing, make_plan, call, most_bytes)
             outputs = await self._run_rows(model, call, plan, limits, stopwatch)
             answer = await asyncio.to_thread(stopwatch.postprocessing, plan.finish, outputs)
         if isinstance(answer, Embeddings | PairScores):
