@@ -13,7 +13,7 @@ from tests.fixtures.chat import write_tiny_chat
 from tests.fixtures.offline_jobs import read_records
 from tests.fixtures.tiny_bert import write_tiny_bert
 from tests.fixtures.tiny_heads import write_tiny_head
-from tests.fixtures.toy_model import ByteTokenizer, CountingModel
+from tests.fixtures.toy_model import CountingModel
 
 TEXTS = ["Zoé met Al", "two  gaps"]
 
@@ -80,12 +80,12 @@ async def test_reranking(ask, source):
 
 async def test_a_chat_keeps_its_messages_and_the_prompt_that_they_made(serve, put, tmp_path):
     write_tiny_chat(tmp_path, "{% for m in messages %}<{{ m.content }}>{% endfor %}")
-    chat = CheckpointChatTemplate(CheckpointTokenizer(tmp_path, LlamaConfig()))
+    chat = CheckpointChatTemplate(tokenizer := CheckpointTokenizer(tmp_path, LlamaConfig()))
     for version in (1, 2):
-        put(version, EngineRuntime(CountingModel(1), ByteTokenizer(), "cpu", chat=chat))
+        put(version, EngineRuntime(CountingModel(1), tokenizer, "cpu", chat=chat))
     served = serve("llama", shadow={"version": 2, "percent": 100}, capture={"path": str(tmp_path)})
     messages = [{"role": "user", "content": "Hi"}]
-    options = {"seed": 5, "max_tokens": 3, "logit_bias": {"65": 1}, "skip_special_tokens": False}
+    options = {"seed": 5, "max_tokens": 3, "logit_bias": {"65": 1}}
     answer = await served.post("/v1/chat/completions", model="m", messages=messages, **options)
     await served.until("capture", written=1)
     (record,) = read_records(tmp_path / "m/capture-00000001.jsonl")
