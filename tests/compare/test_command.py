@@ -124,6 +124,11 @@ def test_a_file_without_records_is_a_failure(compare, tmp_path, name, text):
     assert (run.status, "There is no record in" in run.err) == (1, True), run.err
 
 
+def test_a_column_without_values_is_a_failure(compare):
+    run = compare("m@1", "m@2", records=["", " "])
+    assert (run.status, run.err) == (1, "inputs: is empty in every record.\n")
+
+
 def test_a_comparison_that_shows_little_says_so(compare):
     assert "A and B are both m@3" in compare("m", "m@3").json["warnings"][0]
     assert "every record the same answer" in compare("constant", "constant").json["warnings"][1]

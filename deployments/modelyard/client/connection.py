@@ -137,8 +137,9 @@ def parse_url(url: str) -> httpx.URL:
 
 def _error_in(response: httpx.Response) -> ModelyardError:
     try:
-        error = response.json()["error"]
+        body = response.json()
+        error = body.get("error") or body  # multi-model-server's has its message at the top.
         message = error if isinstance(error, str) else error["message"]
-    except (ValueError, LookupError, TypeError):  # A proxy's answer, not the ingress's.
+    except (ValueError, LookupError, TypeError, AttributeError):  # A proxy's answer.
         message = f"HTTP {response.status_code}: {excerpt(response.text, 200)}"
-    return _KINDS.get(response.status_code, ModelyardError)(message)
+    return _KINDS.get(response.status_code, ModelyardError)(str(message))

@@ -45,11 +45,19 @@ def compare_answers(a: object, b: object, tolerances: Tolerances) -> Outcome:
 def compare_failures(a: object, b: object) -> Outcome | None:
     """None if both answered. Two failures are not an agreement."""
     sides = (("A", a), ("B", b))
-    failed = {side: summarize(one) for side, one in sides if isinstance(one, BaseException)}
+    failed = {side: _cause(one) for side, one in sides if isinstance(one, BaseException)}
     reason = "; ".join(f"{side} failed: {why}" for side, why in failed.items())
     if len(failed) < 2:
         return mismatch(reason) if failed else None
-    return Outcome("unknown", f"both failed: {a}" if failed["A"] == failed["B"] else reason)
+    return Outcome(
+        "unknown", f"both failed: {failed['A']}" if failed["A"] == failed["B"] else reason
+    )
+
+
+def _cause(error: BaseException) -> str:
+    """Another server's message may be a whole traceback, which ends with the cause."""
+    text = summarize(error)
+    return text if len(text) <= 500 else f"{text[:250]} ... {text[-250:]}"
 
 
 def _by_row(compare: Callable[..., Outcome], a: Any, b: Any, *more: Tolerances) -> Outcome:

@@ -89,11 +89,14 @@ def _check_records(
     records: Iterable[Record], sides: Sequence[Side], tasks: Sequence[str], settings: Settings
 ) -> int:
     """Gives their number."""
-    total, used, options = 0, set(), settings.requests
+    total, blank, used, options = 0, 0, set(), settings.requests
     for record in records:
         total += 1
+        blank += all(_is_blank(record.fields.get(key)) for key in options.inputs_key)
         name = option_of(record, options, "signature")
         used.add((choose_task(tasks, record, options), name if isinstance(name, str) else None))
+    if total == blank > 0:
+        raise ConfigError(f"{', '.join(options.inputs_key)}: is empty in every record.")
     for side in sides:
         if options.signature and side.signatures:
             _check_signature(side, options)
@@ -111,6 +114,10 @@ def _check_records(
     if settings.output_name and not any(task in ("predict", "embed") for task, _ in used) and used:
         raise ConfigError("--output-name is for tensors. Add --task predict, or leave it out.")
     return total
+
+
+def _is_blank(value: object) -> bool:
+    return isinstance(value, str | bytes) and not value.strip()
 
 
 def _check_signature(side: Side, options: RequestOptions) -> None:
