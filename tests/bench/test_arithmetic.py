@@ -109,6 +109,14 @@ def test_a_generator_that_is_slower_than_the_server_says_so(load, computing, why
     assert level.seconds < 8
 
 
+def test_a_generator_that_is_kept_from_its_core_and_drifts_behind_its_rate_says_so():
+    server = Server(0.001, workers=1000, on_request=lambda clock, _: clock.block(0.001, False))
+    level = measure(server, Load(rate=2000), 0.5)
+    # Request n is due at n / 2 ms, and sent at n ms.
+    assert level.generator_delay_ms == approx(250, rel=0.02)
+    assert "late on average" in level.generator_limit
+
+
 def test_a_slow_server_is_not_blamed_on_the_generator():
     server = Server(0.05, on_request=lambda clock, _: clock.block(0.001))
     assert measure(server, Load(concurrency=64), 2).generator_limit is None

@@ -11,7 +11,7 @@ NOT_SENT = "not sent"
 
 @dataclass
 class Run:
-    """Only `failures`, `causes` and the counts of what was not sent tell of failed requests."""
+    """The lists of times, and the tokens, are of successes alone."""
 
     seconds: float = 0.0
     """From the start to the last answer."""
@@ -31,6 +31,8 @@ class Run:
     """Their latencies, by HTTP status or by another kind."""
     causes: dict[str, str] = field(default_factory=dict)
     """The first message of each kind."""
+    mean_lag: float = 0.0
+    """At a fixed rate, from when a request was due to when it was sent."""
     unsent_for_room: int = 0
     """Were due while as many were open as the generator can hold."""
     unsent_for_time: int = 0

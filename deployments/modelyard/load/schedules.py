@@ -69,10 +69,13 @@ async def at_rate(
     waits of those that a stall held back, which is called coordinated omission.
     """
     started, seconds, open_requests = time.perf_counter(), count / rate, 0
+    sent = 0
 
     async def send_one(request: Request, due: float) -> None:
-        nonlocal open_requests
-        await send(request, run, min(due, time.perf_counter()))
+        nonlocal open_requests, sent
+        now, sent = time.perf_counter(), sent + 1
+        run.mean_lag += (max(0, now - due) - run.mean_lag) / sent
+        await send(request, run, min(due, now))
         open_requests -= 1
 
     try:

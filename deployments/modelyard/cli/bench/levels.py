@@ -64,6 +64,8 @@ class Level:
 
 
 def level_of(load: Load, run: Run, effort: Effort) -> Level:
+    # A generator that falls behind its schedule may still be quick to read each answer.
+    effort = Effort(effort.cpu, max(effort.delay_seconds, run.mean_lag))
     level = Level(
         *load,
         seconds=run.seconds,
