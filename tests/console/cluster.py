@@ -131,7 +131,6 @@ def serving(app, port=0):
 
 def open_paused(page, address="./"):
     """Opens the console with its clock stopped, so that it looks again only at `look`."""
-    page.goto("about:blank")
     page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 600)
     page.goto(address)
     expect(page.get_by_role("tablist")).to_be_visible()

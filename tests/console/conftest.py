@@ -1,4 +1,4 @@
-"""One browser and one server for the whole package. Each test has a tab of its own."""
+"""One browser, one tab and one server for the whole package."""
 
 import httpx
 import pytest
@@ -7,7 +7,7 @@ from modelyard.backends.xla.decoder import XlaDecoder
 from modelyard.backends.xla.encoder import XlaEncoder
 from tests.console.cluster import Cluster, serving
 from tests.console.models import PIPELINES, write_models
-from tests.fixtures.browser import chromium, watched_page
+from tests.fixtures.browser import WIDE, chromium, watched_page
 
 
 @pytest.fixture(scope="package")
@@ -38,10 +38,17 @@ def cluster(shared_cluster):
     shared_cluster.reset()
 
 
-@pytest.fixture
-def page(browser, url, cluster):
+@pytest.fixture(scope="package")
+def tab(browser, url):
     with watched_page(browser, url) as page:
         yield page
+
+
+@pytest.fixture
+def page(tab, cluster):
+    yield tab
+    tab.goto("about:blank")
+    tab.set_viewport_size(WIDE)
 
 
 @pytest.fixture(scope="package")

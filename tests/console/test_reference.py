@@ -8,8 +8,12 @@ from tests.fixtures.browser import finished_output, open_route, run
 
 # Opens and runs every route within the page, since a round trip for each would take seconds.
 RUN_ALL = """async () => {
+  const changed = () => new Promise((resolve) => {
+    const observer = new MutationObserver(() => resolve(observer.disconnect()));
+    observer.observe(document.body, { subtree: true, childList: true, attributes: true });
+  });
   const until = async (find) => {
-    while (!find()) await new Promise((resolve) => setTimeout(resolve, 5));
+    while (!find()) await changed();
     return find();
   };
   const results = {};

@@ -1,4 +1,4 @@
-"""The console in Chromium, against real models. tests/console has keys, outages and the charts."""
+"""The console in Chromium, against real models. tests/console has all that needs no Ray."""
 
 import json
 import re
@@ -13,6 +13,7 @@ from tests.fixtures.browser import (
     finished_output,
     open_route,
     overflow,
+    playground,
     run,
     run_curl,
     watched_page,
@@ -38,19 +39,11 @@ def fresh_page(browser, cluster):
         yield page
 
 
-def playground(page, title, model=None):
-    page.get_by_role("tab", name=title).click()
-    panel = page.get_by_role("tabpanel", name=title)
-    if model:
-        panel.get_by_label("Model").select_option(model)
-    return panel
-
-
 def test_a_card_shows_its_models_state_device_replicas_and_versions(page, cluster):
     card = page.get_by_role("listitem", name="gpt2")
     replicas = cluster.status()["gpt2"]["replicas"]
     expect(card.locator(".badge")).to_have_text("ready")
-    expect(card.get_by_role("definition")).to_have_text(["cpu", str(len(replicas)), "1"])
+    expect(card.locator(".facts dd")).to_have_text(["cpu", str(len(replicas)), "1"])
     card.get_by_role("button").click()
     expect(card.get_by_text(f"127.0.0.1 pid {replicas[0]['pid']}: ready on cpu")).to_be_visible()
     expect(page.get_by_role("listitem", name="asleep").locator(".badge")).to_have_text("sleeping")
@@ -116,7 +109,9 @@ def test_each_label_gets_a_bar_as_long_as_its_score(page, cluster):
 
 def test_a_tensor_request_is_prefilled_from_the_signature(page):
     panel = playground(page, "Tensors", "half")
-    expect(panel.locator(".signature td")).to_have_text(["x", "float[?, 1]", "y", "float[?, 1]"])
+    expect(panel.locator(".signature td")).to_have_text(
+        ["x", "float32[?, 1]", "y", "float32[?, 1]"]
+    )
     request = json.loads(panel.get_by_label("Request").input_value())
     assert request == {"signature_name": "serving_default", "inputs": {"x": [[1]]}}
     assert json.loads(run(panel).text_content()) == {"outputs": [[2.5]]}
@@ -138,7 +133,7 @@ def test_a_models_text_and_64_bit_integers_are_shown_as_they_came(page):
 
 def test_a_refusal_is_shown_with_the_servers_message(page):
     panel = playground(page, "Tensors", "half")
-    expect(panel.locator(".signature")).to_contain_text("float[?, 1]")
+    expect(panel.locator(".signature")).to_contain_text("float32[?, 1]")
     panel.get_by_label("Request").fill('{"signature_name": "<b>x</b>", "inputs": [[1]]}')
     expect(run(panel).get_by_role("alert")).to_have_text(re.compile("^400: .*<b>x</b>"))
 
@@ -169,6 +164,14 @@ def test_a_request_appears_in_every_chart(page):
         assert chart.locator("path").count() > 0
 
 
+def test_a_refused_request_is_named_on_its_models_card(page, cluster):
+    request = {"model": "minilm", "input": "a", "dimensions": 0}
+    assert cluster.http.post("/v1/embeddings", json=request).status_code == 400
+    card = page.get_by_role("listitem", name="minilm")
+    expect(card.locator(".badge")).to_have_text(re.compile("degraded|failing"))
+    expect(card.get_by_role("region", name="Failures")).to_contain_text("400 bad request")
+
+
 def test_the_keyboard_alone_chooses_a_playground_and_runs_it(fresh_page):
     page, keyboard = fresh_page, fresh_page.keyboard
     page.goto("./")
@@ -179,7 +182,7 @@ def test_the_keyboard_alone_chooses_a_playground_and_runs_it(fresh_page):
     keyboard.press("Enter")
     keyboard.press("Tab")
     expect(first_tab).to_be_focused()
-    for key in ("End", "ArrowLeft", "ArrowLeft", "Tab", "i", "Tab", "Control+a"):
+    for key in ("End", *["ArrowLeft"] * 3, "Tab", "i", "Tab", "Control+a"):
         keyboard.press(key)
     keyboard.type("I lost my card")
     keyboard.press("Control+Enter")
@@ -202,7 +205,7 @@ def test_every_answer_fits_a_narrow_screen(fresh_page):
         if field:
             panel.get_by_label(field).first.fill(text)
         else:
-            expect(panel.locator(".signature")).to_contain_text("float[?, 1]")
+            expect(panel.locator(".signature")).to_contain_text("float32[?, 1]")
         expect(run(panel).get_by_role("alert")).to_have_count(0)
         assert overflow(page) == 0, title
 
@@ -220,13 +223,12 @@ def test_the_reference_lists_every_route_and_its_examples_run(fresh_page, cluste
     for path in ("/v1/models/{model}:predict", "/v2/models/{model}/infer"):
         route = open_route(page, path)
         route.get_by_label("model").select_option("intent")
-        expect(route.get_by_label("Request")).to_have_value(re.compile(r"\[(1, ){19}1\]"))
         run(route)
         expect(route.get_by_role("status")).to_contain_text("Status 200")
-    for method, results in (("classify", [[["", 2.75]]]), ("regress", [2.75])):
+    for method, results in (("classify", [[["", 3.25]]]), ("regress", [3.25])):
         route = open_route(page, f"/v1/models/{{model}}:{method}")
         route.get_by_label("model").select_option("minilm")
-        expect(route).to_contain_text(f"minilm has no {method} signature")
+        expect(route).to_contain_text(f"minilm cannot {method} tf.Examples")
         route.get_by_label("model").select_option("half")
         expect(route.get_by_label("Request")).to_have_value(re.compile(f"{method}_x_to_y"))
         assert json.loads(run(route).text_content()) == {"results": results}

@@ -26,6 +26,7 @@ def status(cluster, *options, key):
 def test_each_models_progress_comes_before_the_address(cluster):
     assert steps(cluster, "intent")[-1] == "ready on cpu"
     assert steps(cluster, "t5") == ["sleeping until its first request"]
+    assert cluster.log.index(f"will be at {cluster.url}/") < cluster.log.index("ready on cpu")
     assert cluster.log.index("ready on cpu") < cluster.log.index(f"Serving at {cluster.url}/")
 
 

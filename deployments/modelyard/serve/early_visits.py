@@ -41,7 +41,8 @@ class WaitingPage:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_get = scope.get("method") == "GET"
         if not (is_get and Headers(scope=scope).get("accept", "").startswith("text/html")):
-            return await self._app(scope, receive, send)
+            await self._app(scope, receive, send)
+            return
         is_replaced = False
 
         async def send_or_replace(message: Message) -> None:

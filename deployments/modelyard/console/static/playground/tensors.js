@@ -77,11 +77,10 @@ export function tensors(watch) {
     }
     body.value = drafts.get(draftKey()) ?? example;
     restore.hidden = !drafts.has(draftKey());
-    announce(body);
+    announce(description);
   }
 
-  function keepDraft(event) {
-    if (!event.isTrusted) return;
+  function keepDraft() {
     drafts.set(draftKey(), body.value);
     restore.hidden = false;
   }
@@ -107,7 +106,7 @@ export function tensors(watch) {
     const isNews = version.length > 0 && versions.join() !== lastVersions;
     lastVersions = version.length ? versions.join() : null;
     if (!isRead || (isNews && !offer(version, versions.toReversed()))) reread();
-    if (isNews) announce(body);
+    if (isNews) announce(description);
   }
 
   model.control.addEventListener("input", changeModel);
