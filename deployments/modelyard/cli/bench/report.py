@@ -82,7 +82,9 @@ def _bars(levels: Sequence[Level]) -> list[str]:
 
 
 def write_report(findings: Findings, path: Path) -> None:
-    from modelyard.reports import page  # matplotlib is slow to import
+    from matplotlib.ticker import LogLocator  # slow to import
+
+    from modelyard.reports import page
 
     def plot(title: str, field: str, most_ms: float | None) -> page.Plot:
         drawn = page.new_plot(title, "answers a second", "ms")
@@ -96,7 +98,9 @@ def write_report(findings: Findings, path: Path) -> None:
         if most_ms is not None:
             drawn.axes.axhline(most_ms, color=page.LIMIT_COLOUR, linewidth=1, label="limit")
         drawn.axes.set(xlim=(0, None), yscale="log")
+        drawn.axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         drawn.axes.yaxis.set_major_formatter("{x:,g}")
+        drawn.axes.minorticks_off()
         drawn.axes.legend(fontsize="small")
         return drawn
 
