@@ -43,7 +43,7 @@ def url(tmp_path_factory):
         lambda one: one * np.linspace(0.5, 1.5, one.size, dtype="f4"),
     )
     models["pair"]["defaults"] = {"top_n": 1}
-    models["chat"] |= {"type": "llama", "defaults": {"temperature": 5, "top_k": 50}}
+    models["chat"] |= {"type": "llama", "defaults": {"temperature": 5, "top_k": 50, "n": 2}}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(XlaEncoder, "compile", lambda *_: None)
         with hosted(write_config(folder, **models), KEY) as url:
@@ -92,12 +92,14 @@ def test_embeddings_have_a_cosine_and_a_neighbour_overlap(compare, post):
     assert "neighbour overlap" in reason
 
 
-def test_a_reversed_ranking_has_no_agreement_however_its_records_are_cut(compare):
+def test_a_reversed_ranking_has_no_agreement_however_its_records_are_cut(compare, tmp_path):
     loose = "pair@1", "pair@2", "--max-score-error", "1"
     whole = compare(*loose, records=[{"inputs": "q", "targets": TEXTS}])
     assert whole.json["measures"]["rank_agreement"]["worst"] == 0
     assert whole.json["different"] == 1
-    pairs = compare(*loose, records=[{"inputs": "q", "targets": text} for text in TEXTS])
+    records = [{"inputs": "q", "targets": text} for text in TEXTS]
+    pairs = compare(*loose, "--html", str(tmp_path / "report.html"), records=records)
+    assert "two scores" in (tmp_path / "report.html").read_text()
     assert (pairs.status, pairs.json["ranking"]) == (1, {"agreement": 0, "queries": 1})
 
 
@@ -116,6 +118,16 @@ def test_generation_is_greedy_whatever_the_model_or_the_capture_says(compare):
     records = [{"inputs": messages}, captured | {"options": options}, "Once"]
     run = compare("chat@1", "chat@1", "--max-tokens", "6", records=records)
     assert (run.status, run.json["tasks"]) == (0, {"chat": 2, "generate": 1}), run.json
+
+
+def test_a_stream_comes_from_the_version_that_it_names(url):
+    def stream(model):
+        body = {"model": model, "prompt": "a", "max_tokens": 1, "stream": True}
+        headers = {"X-API-Key": KEY}
+        return httpx.post(f"{url}/v1/completions", json=body, headers=headers, trust_env=False)
+
+    assert '"model_version":"1"' in stream("chat@1").text
+    assert stream("chat@3").status_code == 404
 
 
 def test_the_first_differing_token_is_found(compare, post):

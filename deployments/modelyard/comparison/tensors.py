@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-import ml_dtypes
 import numpy as np
 
 from modelyard.comparison.outcome import Outcome, measured, mismatch, share_of, worst_of
@@ -12,6 +11,7 @@ from modelyard.core.errors import excerpt
 from modelyard.core.tensors import Tensor, dtype_name
 
 DEFAULT_RTOL = 1e-4
+_BFLOAT16_STEP = 2**-7
 _MOST_NAMES_SHOWN = 8
 
 
@@ -97,8 +97,9 @@ def _compare_floats(a: Tensor, b: Tensor, tolerances: Tolerances) -> Outcome:
 
 def _rounding(tensor: Tensor) -> float:
     """Two steps of the tensor's own type."""
-    is_float = tensor.dtype.kind in "fc" or tensor.dtype == ml_dtypes.bfloat16
-    return 2 * float(ml_dtypes.finfo(tensor.dtype).eps) if is_float else 0
+    if dtype_name(tensor) == "bfloat16":
+        return 2 * _BFLOAT16_STEP
+    return 2 * float(np.finfo(tensor.dtype).eps) if tensor.dtype.kind in "fc" else 0
 
 
 def _change(index: int, a: Tensor, b: Tensor) -> str:

@@ -50,7 +50,7 @@ class OpenInferenceModel(Side):
 
     def exchange(self, task: str, record: Record, options: RequestOptions) -> Exchange[Any]:
         inputs = conform(tensors_in(record, options, self._signature), self._signature)
-        entries = [
+        entries: list[dict[str, Any]] = [
             {"name": name, "datatype": datatype_of(dtype_name(tensor)), "shape": tensor.shape}
             for name, tensor in inputs.items()
         ]
@@ -69,9 +69,9 @@ class OpenInferenceModel(Side):
     def _outputs(self, response: httpx.Response) -> Tensors:
         body = io.BytesIO(response.content)
         header = json.loads(body.read(int(response.headers.get(_JSON_LENGTH, -1))))
-        answered = header.get("model_version") or self._version
-        if self._version and self._version.isdecimal() and int(answered) != int(self._version):
-            raise InferenceFailed(f"Version {answered} answered, in place of {self._version}.")
+        asked, answered = self._version or "", header.get("model_version")
+        if asked.isdecimal() and answered and int(answered) != int(asked):
+            raise InferenceFailed(f"Version {answered} answered, in place of {asked}.")
         return {entry["name"]: _tensor(entry, body) for entry in header["outputs"]}
 
 

@@ -61,7 +61,8 @@ def _plots(tally: Tally, result: Result) -> Iterator[Plot]:
             yield plot
     if scores := [pair for listed in tally.scores.values() for pair in listed]:
         plot = new_plot("Each record's two scores", "A", "B")
-        plot.axes.scatter(*np.transpose(scores[:_MOST_POINTS]), s=8)
+        a, b = np.transpose(scores[:_MOST_POINTS])
+        plot.axes.scatter(a, b, s=8)
         yield plot
     if any(tally.seconds):
         yield _latencies(tally.seconds)

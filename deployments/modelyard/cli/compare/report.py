@@ -127,8 +127,6 @@ def _figure(name: str, value: float) -> str:
 
 def _tolerance(name: str, tolerances: Mapping[str, Any]) -> str:
     if name == "largest_error":
-        given = (
-            f"{key} {tolerances[key]:g}" for key in ("atol", "rtol") if tolerances[key] is not None
-        )
-        return ", ".join(given) or "default"
+        given = {key: tolerances[key] for key in ("atol", "rtol")}
+        return ", ".join(f"{k} {'default' if v is None else f'{v:g}'}" for k, v in given.items())
     return f"{tolerances[_TOLERANCES[name]]:g}" if name in _TOLERANCES else ""

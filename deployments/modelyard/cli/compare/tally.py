@@ -92,7 +92,7 @@ class Tally:
         lists = [one for one in self.scores.values() if len(one) > 1]
         queries = len(lists)
         if not lists:
-            by_task = defaultdict(list)
+            by_task: dict[str, list[tuple[float, float]]] = defaultdict(list)
             for (task, _), one in self.scores.items():
                 by_task[task] += one
             lists = [one for one in by_task.values() if len(one) > 1]
