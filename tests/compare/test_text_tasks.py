@@ -43,7 +43,7 @@ def url(tmp_path_factory):
         lambda one: one * np.linspace(0.5, 1.5, one.size, dtype="f4"),
     )
     models["pair"]["defaults"] = {"top_n": 1}
-    models["chat"] |= {"type": "llama", "defaults": {"temperature": 5, "top_k": 50, "n": 2}}
+    models["chat"] |= {"type": "llama", "defaults": {"temperature": 5, "top_k": 50}}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(XlaEncoder, "compile", lambda *_: None)
         with hosted(write_config(folder, **models), KEY) as url:

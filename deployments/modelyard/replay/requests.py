@@ -91,4 +91,4 @@ def greedy_decoding(record: Record, options: RequestOptions) -> Mapping[str, Any
     """Greedy whatever the record or the model's defaults say: two samples of one model differ."""
     given = {name: option_of(record, options, name) for name in _REPLAYED}
     chosen = {name: value for name, value in given.items() if value is not None}
-    return {"max_tokens": DEFAULT_MAX_TOKENS, **chosen, "temperature": 0, "n": 1}
+    return {"max_tokens": DEFAULT_MAX_TOKENS, **chosen, "temperature": 0}
