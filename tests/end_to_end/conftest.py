@@ -5,7 +5,7 @@ import shutil
 import openai
 import pytest
 
-from tests.fixtures import recipes, saved_models
+from tests.fixtures import images, recipes, saved_models
 from tests.fixtures.cluster import Cluster, model_application, shipped_config
 from tests.fixtures.public_data import PUBLIC_DATA
 from tests.fixtures.tfhub_server import tfhub_server
@@ -38,6 +38,7 @@ def cluster(tmp_path_factory, mxnet_models):
         graphs[label] = number, PUBLIC_DATA / "savedmodels" / path
     checkpoints = {"several": (1, mxnet_models / "several"), "wide": (2, mxnet_models / "wide")}
     lite = {"half_plus_two": (1, half_plus_two_tflite()), "gpt2": (2, tiny_gpt2_tflite())}
+    images.write_files(folder / "models" / "zoo", images.stock_vision_files())
     config = shipped_config()
     config["applications"][0]["args"].setdefault("models", {}).update(
         half={"type": "tensorflow", "source": "models/half", "poll_seconds": 0.3},
@@ -50,6 +51,8 @@ def cluster(tmp_path_factory, mxnet_models):
     # Listed after `intent`, since the console offers the first model of a type.
     keys = {"type": "mxnet", "traffic": {1: 1}, **as_versions(folder / "mx", checkpoints)}
     config["applications"].append(model_application("checkpoints", keys))
+    keys = {"type": "mxnet", "source": "models/zoo", "min_replicas": 0, "max_replicas": 1}
+    config["applications"].append(model_application("zoo", keys))
     for version, head in enumerate(("pair", "tags"), 1):
         write_tiny_head(folder / "heads" / str(version), "bert", head)
     keys = {"type": "bert", "source": "heads", "precision": "float32", "traffic": {1: 1, 2: 1}}
