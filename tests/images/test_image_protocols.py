@@ -1,6 +1,9 @@
 """Real runtimes that take images: over each protocol, in `inspect` and `check`, and offline."""
 
 import base64
+import json
+import shutil
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -26,6 +29,7 @@ from tests.fixtures.images import (
     write_files,
 )
 from tests.fixtures.offline_jobs import read_records, write_config, write_records
+from tests.fixtures.tflite_models import half_plus_two_tflite
 from tests.released.without_ray import serving
 
 PHOTOS = [photo(45, 70, 0), photo(31, 20, 1)]
@@ -175,3 +179,27 @@ def test_a_job_reads_json_lines_and_parquet_and_keeps_a_bad_image_to_its_record(
     write_config(tmp_path, vit={"type": "onnx", "source": str(folder / "vit"), "image": {"std": 9}})
     with pytest.raises(ConfigError, match="image"):
         infer("vit", "predict", "a.jsonl", "a", workers=0)
+
+
+def test_settings_beside_a_file_count_in_a_job_unless_the_first_release_began_it(
+    folder, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(half_plus_two_tflite(), "m")
+    shutil.copy(folder / "vit/preprocessor_config.json", "m")
+    write_config(tmp_path, m={"type": "tflite", "source": "m/model.tflite"})
+    write_records(Path("a.jsonl"), [{"inputs": [1.0]}])
+    job = partial(infer, "m", "predict", "a.jsonl", "out", workers=0)
+    job()
+    with Path("m/preprocessor_config.json").open("a") as settings:
+        settings.write("\n")
+    with pytest.raises(ConfigError, match=r"preprocessor_config\.json"):
+        job()
+
+    [path] = Path("out").glob("summary-*")
+    summary = json.loads(path.read_text())
+    del summary["job"]["takes_images"]
+    model = summary["job"]["model"]
+    summary["job"]["model"] = {key: model[key] for key in model if not key.startswith("file ")}
+    path.write_text(json.dumps(summary))
+    assert job().resumed == 1

@@ -186,9 +186,12 @@ class _Job:
 
     def _identity(self) -> dict[str, Any]:
         """Everything that decides the output's bytes. Only the release may differ on resuming."""
+        # The first release read no image settings, so a job that it began recorded none.
+        takes_images = not self.folder.was_started_without("takes_images")
         return {
             "modelyard": self.release,
-            "model": self.model.identity(self._say),
+            "model": self.model.identity(self._say, takes_images),
+            **({"takes_images": True} if takes_images else {}),
             "input": {
                 f"{number + 1} of {len(self.shard.all_files)}, {redact(file.path)}": (
                     file.fingerprint()

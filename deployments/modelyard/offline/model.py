@@ -44,7 +44,7 @@ class ChosenModel:
     """Under `defaults: checkpoint`, the decoding options that the job does not give."""
     ignores_head: bool = False
 
-    def identity(self, progress: Progress) -> dict[str, Any]:
+    def identity(self, progress: Progress, counts_image_files: bool = True) -> dict[str, Any]:
         """All that decides its answers. Fetches the model."""
         limit = self.limits.max_unpacked_bytes
         fetched = partial(fetch, max_unpacked_bytes=limit, progress=progress)
@@ -54,7 +54,8 @@ class ChosenModel:
             paths["vocabulary"] = fetched(self.config.vocabulary)
         if (hook := self.config.runtime.side_files) and paths["weights"].is_file():
             paths |= call_hook(hook, paths["weights"])
-        paths |= files_for_images(paths["weights"])
+        if counts_image_files:
+            paths |= files_for_images(paths["weights"])
         if script := script_outside(self.config.handler):
             paths["handler script"] = script
         if self.config.hooks:
