@@ -25,12 +25,15 @@ def percentile_ms(latencies, percent):
     return 1000 * statistics.quantiles(latencies, n=100, method="inclusive")[percent - 1]
 
 
-def send_all(url, bodies, connections, seconds=120, keep_alive=True):
-    """Stops at the end of `bodies`, or after `seconds`. Any failed request is an error."""
-    return asyncio.run(_send_all(url, iter(bodies), connections, seconds, keep_alive))
+def send_all(url, bodies, connections, seconds=120, keep_alive=True, keep_answers=True):
+    """Stops at the end of `bodies`, or after `seconds`. Any failed request is an error.
+
+    Keeping answers of megabytes takes CPU from a server on the same cores.
+    """
+    return asyncio.run(_send_all(url, iter(bodies), connections, seconds, keep_alive, keep_answers))
 
 
-async def _send_all(url, bodies, connections, seconds, keep_alive):
+async def _send_all(url, bodies, connections, seconds, keep_alive, keep_answers):
     run = Run(0, [], [], [])
     headers = {"Content-Type": "application/json"}
 
@@ -40,7 +43,10 @@ async def _send_all(url, bodies, connections, seconds, keep_alive):
             async with session.post(url, data=orjson.dumps(body), headers=headers) as response:
                 first = await response.content.readany()
                 run.first_token_latencies.append(time.perf_counter() - sent)
-                run.answers.append(first + await response.read())
+                if keep_answers or response.status != 200:
+                    run.answers.append(first + await response.read())
+                while await response.content.readany():
+                    pass
                 if response.status != 200:
                     raise RuntimeError(f"{response.status}: {run.answers[-1][:300]!r}")
             run.latencies.append(time.perf_counter() - sent)

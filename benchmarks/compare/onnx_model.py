@@ -101,8 +101,10 @@ def compare(url, seconds=SECONDS, repeats=REPEATS):
         for _ in range(repeats):
             for engine, run in kind.peers.items():
                 rates[engine].append(_rate(run, kind.batches, seconds))
-            runs.append(send_all(url + kind.path, itertools.cycle(bodies), CONNECTIONS, seconds))
-            runs[-1].answers.clear()
+            endless = itertools.cycle(bodies)
+            runs.append(
+                send_all(url + kind.path, endless, CONNECTIONS, seconds, keep_answers=False)
+            )
         error = float(np.abs(ours - exact).max())
         quality = f"within {error:.0e}", error <= 1e-4
         yield Result(kind.work, OURS, [r.rate * ROWS for r in runs], *quality, latency_of(runs))
