@@ -4,7 +4,6 @@ import heapq
 from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from operator import attrgetter
 
 from modelyard.core.contracts import Sink
 from modelyard.core.generation import GenerationRequest, Piece
@@ -67,8 +66,8 @@ class Job:
         return self.completion.begin(self.scored)
 
     # Their released names.
-    occupant = property(attrgetter("sequence"))
-    occupants = property(attrgetter("sequences"))
+    occupant = property(lambda self: self.sequence)
+    occupants = property(lambda self: self.sequences)
 
 
 Job.__init__ = formerly(occupant="sequence")(Job.__init__)  # type: ignore[method-assign]

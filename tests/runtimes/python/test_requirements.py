@@ -1,8 +1,10 @@
 """Environments of a model's own. They are really built, and NumPy comes from the package index."""
 
 import importlib.util
+import os
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -40,7 +42,9 @@ def test_the_code_has_its_packages_and_none_of_ours(
     assert load(file, python=str(built))(x=np.int64([1]))["y"] == 7
 
 
-def test_an_environment_can_have_another_interpreter(requirement):
+def test_an_environment_can_have_another_interpreter(requirement, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.base_prefix, "bin")), prepend=os.pathsep)
+
     def build(name, versions):
         recipe = Recipe(name, "It", [requirement], "name one.", other_python=versions)
         return build_environment(recipe, ignore_progress)

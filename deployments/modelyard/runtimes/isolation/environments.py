@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -113,9 +114,9 @@ def run_step(
     output = result.stderr + result.stdout  # ensurepip's last line does not give the cause.
     if disk_full := next((words for words in _DISK_FULL if words in output), None):
         return disk_full
-    lines = (result.stderr.strip() or result.stdout.strip()).splitlines()
-    # uv's last line may be only a hint.
-    causes = [line for line in lines if line.strip() and not line.lstrip().startswith("hint:")]
+    # uv may end on a hint.
+    words = re.split(r"\n\s*hint:", result.stderr.strip() or result.stdout.strip())[0]
+    causes = [line for line in words.splitlines() if line.strip()]
     return causes[-1].strip()[:300] if causes else f"exit status {result.returncode}"
 
 
