@@ -73,7 +73,7 @@ def cautions(
         for one in pool.models or ():
             places[f"{name}.args.models.{one}"] = pool.model(one, pool.type_of(one))
     for where, model in places.items():
-        for key in ("source", "vocabulary", "python"):
+        for key in ("source", "vocabulary", "python", "hooks"):
             if (path := getattr(model, key)) and is_local(path):
                 yield (
                     f"{where}.{key}: {excerpt(path)} is a local path. "
