@@ -272,6 +272,42 @@ def test_a_config_may_name_only_parts_of_a_network(
         load(tmp_path / name)
 
 
+def keras_2_file(path, config):
+    saved(tf_keras, path, tf_keras.layers.Activation("relu"))
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in (parts | {"config.json": json.dumps(config)}).items():
+            archive.writestr(name, content)
+    return path
+
+
+@pytest.mark.parametrize("kind", ["TensorShape", "__tuple__", "__slice__"])
+def test_plain_data_cannot_have_a_module_imported(load, tmp_path, monkeypatch, kind):
+    module = f"beside{kind}"
+    (tmp_path / f"{module}.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    monkeypatch.syspath_prepend(tmp_path)
+    config = {"class_name": kind, "module": module, "config": {}}
+    with pytest.raises(LoadError) as raised:
+        load(keras_2_file(tmp_path / "m.keras", config))
+    assert not (tmp_path / "ran").exists()
+    assert raised.match(f"custom layer or object '{kind}'")
+
+
+@pytest.mark.parametrize("kind", ["TensorShape", "TFOpLambda"])
+def test_a_refused_layer_cannot_come_under_another_name(load, tmp_path, kind):
+    """Keras 2 takes `registered_name` from a module that lacks the class."""
+    settings = {"function": "identity", "function_type": "function", "module": "tensorflow"}
+    config = {
+        "class_name": kind,
+        "module": "keras.src.layers.core.lambda_layer",
+        "registered_name": "Lambda",
+        "config": settings | {"output_shape": None, "output_shape_type": "raw"},
+    }
+    with pytest.raises(LoadError, match=f"custom layer or object '{kind}'"):
+        load(keras_2_file(tmp_path / "m.keras", config))
+
+
 @pytest.mark.parametrize("way", ["link", "storage", "virtual"])
 def test_weights_are_not_taken_from_another_file(load, tmp_path, way):
     saved(tf_keras, tmp_path / "m.h5", tf_keras.layers.Dense(1, name="d"))

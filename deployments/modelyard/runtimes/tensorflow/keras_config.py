@@ -83,7 +83,8 @@ def _wraps_a_function(layer: dict[str, Any]) -> bool:
 
 def _fault(saved: dict[str, Any], built_in: BuiltIn) -> str | None:
     kind, settings, module = saved["class_name"], saved.get("config"), saved.get("module", "keras")
-    if kind in _DATA:
+    # Keras 2 takes most of these for classes, and would import their module.
+    if kind in _DATA and not {"module", "registered_name"} & saved.keys():
         return None
     is_keras = bool(_MODULE.fullmatch(str(module)))
     if kind == "function":
@@ -92,6 +93,9 @@ def _fault(saved: dict[str, Any], built_in: BuiltIn) -> str | None:
         return None if is_own else f"the custom function {excerpt(settings)}"
     settings = settings if isinstance(settings, dict) else {}
     named = f" (named {excerpt(settings['name'])})" if "name" in settings else ""
+    custom = f"the custom layer or object {excerpt(kind)}{named}"
+    if saved.get("registered_name") not in (None, kind):  # Keras may load that class in its place.
+        return custom
     if kind in ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer"):
         call = str(settings.get("function") or settings.get("node_def", {}).get("op"))
         is_plain = call in _TF_OPS if kind == "TensorFlowOpLayer" else _TF_FUNCTION.fullmatch(call)
@@ -99,9 +103,8 @@ def _fault(saved: dict[str, Any], built_in: BuiltIn) -> str | None:
         return None if is_plain and is_keras else f"a call of TensorFlow's {excerpt(call)}{named}"
     if kind in (*_RUN_CODE, "__lambda__") or (kind == "Lambda" and not _wraps_a_function(saved)):
         return f"a {kind} layer{named}, which runs Python code"
-    is_own = is_keras and (kind in _CORE or str(kind) in built_in.classes)
-    if not is_own or saved.get("registered_name") not in (None, kind):
-        return f"the custom layer or object {excerpt(kind)}{named}"
+    if not (is_keras and (kind in _CORE or str(kind) in built_in.classes)):
+        return custom
     if isinstance(settings.get("vocabulary"), str):
         return f"a {kind} layer{named}, which reads its vocabulary from a path"
     return None
