@@ -226,6 +226,19 @@ def test_one_onnx_file_is_downloaded_with_its_settings_and_cached_apart(hub, con
     assert not any("int8" in path for path in hub.requests)
 
 
+def test_serving_its_export_does_not_make_it_another_model_to_a_job(hub, released_copy, tmp_path):
+    hub.files = {"config.json": b"{}", "model.safetensors": b"{}"} | EXPORTS
+    del hub.files["tokenizer.json"], hub.files["preprocessor_config.json"]
+    config = write_config(tmp_path, m={"type": "gpt2", "source": "hf://org/name"})
+    model = choose_model("m", config, Settings(mode="predict"))
+    hub.status = 503
+    before = model.identity(ignore_progress)
+    hub.status = 200
+    assert (fetch("hf://org/name", formats=[ONNX]) / "model.onnx").is_file()
+    for hub.status in (200, 503):
+        assert model.identity(ignore_progress) == before
+
+
 def test_a_type_decides_whether_the_export_or_the_weights_are_loaded(hub):
     hub.files |= EXPORTS
     config = parse_model({"type": "onnx", "source": "hf://org/name"})
