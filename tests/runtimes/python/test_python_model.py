@@ -20,6 +20,7 @@ from modelyard.core.errors import (
 from modelyard.core.tensors import string_tensor
 from modelyard.hosting import loading
 from modelyard.hosting.host import ModelHost
+from modelyard.runtimes.isolation import child_process
 
 STATELESS = "MODELYARD = {'stateful': False}"
 
@@ -117,6 +118,15 @@ def test_a_hang_ends_the_process_and_the_next_request_is_answered(write_model, l
         model(x=np.float64([600]))
     assert not psutil.pid_exists(before)
     assert model(x=np.zeros(1))["y"] != [before]
+
+
+def test_code_that_hangs_as_it_loads_is_ended(write_model, load, monkeypatch):
+    monkeypatch.setattr(loading, "LEAST_CALL_SECONDS", 0)
+    monkeypatch.setattr(child_process, "LEAST_START_SECONDS", 0.5)
+    before = set(psutil.Process().children())
+    with pytest.raises(LoadError, match=r"could not be loaded.*no answer in 0\.5 s"):
+        load(write_model("return {}", top="time.sleep(60)"), limits=Limits(deadline_seconds=0.1))
+    assert set(psutil.Process().children()) <= before
 
 
 def test_code_that_cannot_start_again_makes_its_replica_unhealthy(write_model, write, load):

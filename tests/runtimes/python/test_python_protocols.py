@@ -69,6 +69,29 @@ def test_multi_model_servers_and_sagemakers_routes(http, path):
         assert http.post(path, content=body, headers=headers).json() == {"y": [[2, 4]], "sum": [3]}
 
 
+@pytest.mark.parametrize("read", ["i.get('x', [0])", "i['x'] if 'x' in i else [0]"])
+def test_an_array_without_a_name_is_not_passed_over_for_a_default(tmp_path, read):
+    (tmp_path / "model.py").write_text(
+        "class Model:\n  def __init__(self, folder): pass\n"
+        f"  def predict(self, i): return {{'y': {read}}}"
+    )
+    config = write_config(tmp_path, m={"type": "python", "source": str(tmp_path)})
+    with serving(config) as url:
+        assert httpx.post(f"{url}/predictions/m", json={"x": [5]}).json() == [5]
+        refused = httpx.post(f"{url}/predictions/m", json=[5])
+    assert refused.status_code == 400
+    assert "looked for 'x'" in refused.text
+
+
+def test_a_csv_keeps_every_digit_of_an_int64(http):
+    def summed(text):
+        answer = http.post("/predictions/m", content=text, headers={"Content-Type": "text/csv"})
+        return answer.json()["sum"]
+
+    assert summed(f"{2**62 + 1},{-(2**63)}") == [1 - 2**62]
+    assert summed(f"{2**63},0") == [2.0**63]
+
+
 def test_an_exception_reaches_the_client_without_its_trace(http):
     answer = http.post("/v1/models/m:predict", json={"instances": [[13]]})
     assert answer.status_code == 500

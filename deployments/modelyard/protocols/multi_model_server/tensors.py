@@ -26,7 +26,8 @@ from modelyard.protocols.wire.json_text import parse_json
 JSON, CSV, NPY = "application/json", "text/csv", "application/x-npy"
 
 _MOST_NAMES = 1000
-_NOT_OF_INTEGERS = re.compile(rb'[^-+0-9,"\s]|[0-9]{19}')
+_NOT_OF_INTEGERS = re.compile(rb'[^-+0-9,"\s]|[0-9]{20}')
+_NEAR_INT64S_LIMIT = re.compile(rb"-?9[0-9]{18}")
 _NPY_HEADERS = {
     (1, 0): np.lib.format.read_array_header_1_0,
     (2, 0): np.lib.format.read_array_header_2_0,
@@ -82,7 +83,9 @@ def _from_csv(field: str, data: bytes) -> Tensor:
     data = data.removeprefix(b"\xef\xbb\xbf")
     if not data.strip():
         raise InvalidRequest(f"{field}: the CSV has no lines")
-    dtype = np.float64 if _NOT_OF_INTEGERS.search(data) else np.int64
+    largest = (int(found[0]) for found in _NEAR_INT64S_LIMIT.finditer(data))
+    is_whole = not _NOT_OF_INTEGERS.search(data) and all(-(2**63) <= n < 2**63 for n in largest)
+    dtype = np.int64 if is_whole else np.float64
     try:
         lines = filter(str.strip, io.StringIO(data.decode(), newline=None))
         return np.loadtxt(lines, dtype, comments=None, delimiter=",", ndmin=2, quotechar='"')

@@ -22,6 +22,9 @@ from modelyard.core.errors import (
 from modelyard.core.tensors import Tensor
 from modelyard.runtimes.isolation import wire
 
+# Less than a pool allows a load, since it then ends the worker that its other models share.
+LEAST_START_SECONDS = 600.0
+
 
 @dataclass(frozen=True)
 class StartStep:
@@ -50,7 +53,7 @@ class Launch:
     """Open files that it inherits."""
     stdout: int | None = subprocess.DEVNULL
     call_seconds: float | None = None
-    """After so long, a call fails and the process is ended. Its start steps have no limit."""
+    """After so long, a call fails and the process is ended. A start step then has a limit too."""
 
 
 class ChildProcess:
@@ -98,10 +101,12 @@ class ChildProcess:
                 raise InferenceFailed("The model has been closed.")
             self._spawn()
         answer: dict[str, Any] = {}
+        if seconds := self._launch.call_seconds:
+            self._socket.settimeout(max(seconds, LEAST_START_SECONDS))
         for step in self._launch.steps:
             try:
                 answer, _ = self._exchange(step.message)
-            except (InferenceFailed, InvalidRequest) as error:
+            except (DeadlineExceeded, InferenceFailed, InvalidRequest) as error:
                 self._stop()
                 raise LoadError(f"{step.failure}: {error}", step.remedy) from error
         self._socket.settimeout(self._launch.call_seconds)
@@ -140,7 +145,7 @@ class ChildProcess:
         except TimeoutError:
             self._stop()
             raise DeadlineExceeded(
-                f"{self._launch.name} gave no answer in {self._launch.call_seconds:g} s, and was "
+                f"{self._launch.name} gave no answer in {self._socket.gettimeout():g} s, and was "
                 "ended. If it needs longer, raise limits.deadline_seconds."
             ) from None
         except (EOFError, OSError, ValueError) as error:

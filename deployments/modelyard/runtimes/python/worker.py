@@ -34,6 +34,16 @@ class Inputs(dict):  # type: ignore[type-arg]
     """An array that a client sent without a name takes the first name that is asked for."""
 
     unnamed: str | None = None
+    sought: object = None
+    """A name that the code could do without, and did not find."""
+
+    def __contains__(self, name: object) -> bool:
+        if not (found := super().__contains__(name)):
+            self.sought = name
+        return found
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
 
     def __missing__(self, name: str) -> Any:
         if self.unnamed in self:
@@ -59,11 +69,14 @@ class Worker:
         if not self.running:
             self.load(Path(message["path"]), message["text"], message["hooks"])
             return {"functions": list(self.functions)}, []
-        given = {name: tensors[index] for index, name in enumerate(message["names"])}
+        given: Any = {name: tensors[index] for index, name in enumerate(message["names"])}
         if self.running != "postprocess":
             given = Inputs(given)
             given.unnamed = message["unnamed"]
         result = self.functions[self.running](given)
+        if self.running == "predict" and given.sought and given.unnamed:
+            # Its answer is that for no input at all.
+            raise MissingInput(f"The code looked for {given.sought!r}. Give the array a name.")
         if not (isinstance(result, Mapping) and result and all(isinstance(n, str) for n in result)):
             came = f"the keys {list(result)[:8]}" if isinstance(result, Mapping) else None
             raise WrongForm(
