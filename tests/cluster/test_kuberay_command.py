@@ -180,10 +180,10 @@ def test_an_ingress_on_the_head_asks_for_no_cpu_since_the_head_offers_none(kuber
 
 
 def test_a_local_path_is_kept_with_a_warning(kuberay):
-    result = kuberay(models={"m": {**MODEL, "source": "/models/absent", "hooks": "hooks.py"}})
+    result = kuberay(models={"m": {"type": "onnx", "source": "/models/absent", "hooks": "a.py"}})
     assert args_of(parts(result)[1]).models["m"].source == "/models/absent"
     assert "args.models.m.source: '/models/absent' is a local path" in result.stderr
-    assert "args.models.m.hooks: 'hooks.py' is a local path" in result.stderr
+    assert "args.models.m.hooks: 'a.py' is a local path" in result.stderr
 
 
 def test_names_that_go_reads_as_booleans_or_numbers_are_quoted(kuberay):
