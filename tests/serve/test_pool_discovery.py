@@ -1,5 +1,6 @@
 """Without Ray: which pooled models get routes, given what Serve and the replicas say."""
 
+import asyncio
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +12,7 @@ from modelyard.core.calls import Reply
 from modelyard.gateway.gateway import Gateway
 from modelyard.serve.deployments import Deployed, ServeReplica
 from modelyard.serve.pool_discovery import PoolDiscovery
-from modelyard.serve.pool_replica import Listing
+from modelyard.serve.pool_replica import Listing, PoolReplica
 from modelyard.serve.pool_router import HELD, PoolRouter
 from modelyard.telemetry.exposition import take_snapshot
 
@@ -120,3 +121,20 @@ async def test_a_call_goes_to_the_replica_that_holds_its_model_or_else_by_its_na
     assert [await chosen(model, replicas[::-1]) for model in models] == choices
     replicas[0].routing_stats = {HELD: models}
     assert {await chosen(model, replicas) for model in models} == {"x"}
+
+
+async def test_requests_that_share_a_call_each_count_for_autoscaling():
+    started, finished = asyncio.Event(), asyncio.Event()
+
+    async def answer(model, calls):
+        started.set()
+        await finished.wait()
+
+    replica = object.__new__(PoolReplica)
+    replica._pool = SimpleNamespace(answer=answer, close=lambda: None)
+    call = asyncio.create_task(replica.answer("a", [None] * 96))
+    await started.wait()
+    assert await replica.record_autoscaling_stats() == {"backlog": 1.5}
+    finished.set()
+    await call
+    assert await replica.record_autoscaling_stats() == {"backlog": 0}

@@ -19,6 +19,7 @@ from modelyard.gateway.backend import ReplicaLost
 from modelyard.hosting.pool.pool import Pool
 from modelyard.hosting.pool.process import WorkerDied
 from modelyard.ray_internals import serve_details
+from modelyard.serve.autoscaling import backlog
 from modelyard.serve.deployments import deployed_configs
 from modelyard.serve.garbage import collect_less_often
 from modelyard.serve.logs import log_through_serve
@@ -35,6 +36,8 @@ WORKER_MODULE = "modelyard.serve.pool_worker"
 LISTING, REPORT = "pool listing", "pool report"
 # Changes wait this long to be posted together, since each post has every loaded model.
 _POST_SECONDS = 0.2
+# For autoscaling, whatever its models' own are.
+_BATCH_SIZE = 32
 
 
 class Listing(NamedTuple):
@@ -46,6 +49,8 @@ class Listing(NamedTuple):
 
 
 class PoolReplica:
+    _open_requests = 0
+
     async def __init__(self, config: PoolConfig, limits: Limits) -> None:  # type: ignore[misc]
         log_through_serve()
         collect_less_often()
@@ -67,7 +72,11 @@ class PoolReplica:
         self._tasks = [*map(asyncio.create_task, (self._keep_posting(), self._follow_limits()))]
 
     async def answer(self, model: str, calls: Sequence[Call]) -> list[Reply]:
-        return await self._pool.answer(model, calls)
+        self._open_requests += len(calls)
+        try:
+            return await self._pool.answer(model, calls)
+        finally:
+            self._open_requests -= len(calls)
 
     async def stream(
         self, model: str, call: GenerateCall
@@ -80,6 +89,9 @@ class PoolReplica:
             yield error
         except WorkerDied:
             yield ReplicaLost()
+
+    async def record_autoscaling_stats(self) -> dict[str, float]:
+        return backlog(self._open_requests, _BATCH_SIZE)
 
     async def record_routing_stats(self) -> dict[str, Any]:
         # Each change is sent to every ingress, and a lone replica is chosen anyway.
