@@ -44,7 +44,9 @@ def source_of(commit, folder):
 
 def config_for(sides):
     """`sides` has each application's environment variables."""
-    config = config_with(models={"intent": {**servers.SHIPPED["intent"], "max_replicas": 1}})
+    # Each application would otherwise claim its share of the CPUs as if it were alone.
+    keys = {**servers.SHIPPED["intent"], "max_replicas": 1, "cpus": 0.1}
+    config = config_with(models={"intent": keys})
     (template,) = config["applications"]
     config["applications"] = [
         {**template, "name": name, "route_prefix": f"/{name}", "runtime_env": {"env_vars": env}}
@@ -67,7 +69,7 @@ class Side:
         def answer():
             assert cluster.process.poll() is None, cluster.log[-3000:]
             try:
-                response = cluster.http.post(self._url, json=self._bodies[0])
+                response = cluster.http.post(self._url, json=self._bodies[0], timeout=10)
             except httpx.TransportError:
                 return None
             return response if response.is_success else None
