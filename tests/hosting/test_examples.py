@@ -38,6 +38,7 @@ def test_one_that_was_never_answered_is_called_a_guess():
 def test_nothing_runs_where_there_is_no_choice_or_a_run_may_leave_a_trace():
     assert example_for((None, 5), (1, 5)) == ((1, 5), False, 0)
     assert example_for(None, (), stateful=True) == ((), True, 0)
+    assert example_for((None, 3, None, None), (), stateful=True) == ((1, 3, 224, 224), True, 0)
     assert example_for((None, None), (1, 24), reset=lambda: None) == ((1, 1), True, 0)
 
 

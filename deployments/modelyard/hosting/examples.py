@@ -44,14 +44,15 @@ def _example(
     samples = getattr(runtime, "string_samples", {}).get(signature.name, ())
     has_choices = takes_strings or any(map(_has_free_size, signature.inputs))
     if has_choices and _may_run(runtime, signature):
-        for inputs, features in _candidates(signature, samples):
+        for inputs, features in _candidates(signature, samples, _FREE_SIZES):
             with suppress(Exception):
                 runtime.predict(signature.name, inputs)
                 answered[signature.name] = inputs
                 return Example.of(inputs, features)
     if ran:
         return Example.of(ran)
-    first = next(_candidates(signature, samples), None)
+    is_image = any(len(spec.shape or ()) == 4 for spec in signature.inputs)
+    first = next(_candidates(signature, samples, (224, 1) if is_image else (1,)), None)
     return first and Example.of(*first, is_guess=has_choices)
 
 
@@ -65,10 +66,12 @@ def _encoded_text(runtime: TensorRuntime, signature: Signature) -> Tensors | Non
     return None
 
 
-def _candidates(signature: Signature, samples: tuple[StringSample, ...]) -> Iterator[_Candidate]:
+def _candidates(
+    signature: Signature, samples: tuple[StringSample, ...], sizes: tuple[int, ...]
+) -> Iterator[_Candidate]:
     for data, features in samples or [StringSample(EXAMPLE_TEXT.encode())]:
         for shaped in _with_ranks(signature):
-            for inputs in sample_inputs(shaped, data, _FREE_SIZES):
+            for inputs in sample_inputs(shaped, data, sizes):
                 yield inputs, features
 
 

@@ -31,13 +31,13 @@ def string_samples(
     strings = [*image, EXAMPLE_TEXT.encode()]
     if not any(op.startswith("Parse") and "Example" in op for op in ops):
         return tuple(map(StringSample, strings)) if image else ()
-    features = [
-        feature
+    features = {
+        feature.key: feature
         for scope in graph.scopes(signature)
         for node in scope.values()
         for feature in parsed_features(node, scope)
-    ]
-    return (*_records(features, strings), StringSample(b"", {}))
+    }
+    return (*_records([*features.values()], strings), StringSample(b"", {}))
 
 
 def _records(features: Sequence[ParsedFeature], strings: list[bytes]) -> Iterator[StringSample]:

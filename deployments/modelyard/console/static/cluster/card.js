@@ -21,9 +21,21 @@ export function modelCard(name, watch) {
     "li",
     { class: "card model", "aria-label": name },
     el("div", { class: "title" }, el("div", {}, el("h3", { class: "series" }, name), type), state),
-    el("dl", { class: "facts" }, fact("Device", device), fact("Replicas", el("dd", {}, replicas)), fact("Versions", versions)),
+    el(
+      "dl",
+      { class: "facts" },
+      fact("Device", device),
+      fact("Replicas", el("dd", {}, replicas)),
+      fact("Versions", versions),
+    ),
     processes,
-    el("dl", { class: "figures" }, fact("Requests", rate), fact("Errors", errors), fact("p95", latency)),
+    el(
+      "dl",
+      { class: "figures" },
+      fact("Requests", rate),
+      fact("Errors", errors),
+      fact("p95", latency),
+    ),
     parts,
     note,
   );
@@ -59,11 +71,15 @@ export function modelCard(name, watch) {
     const open = watch.traffic.current("open_requests", "model", name);
     const inParts = [`Shadow: ${model.shadow?.error}`, `Capture: ${model.capture?.error}`];
     const notes = [
-      condition === "stalled" && `${count(open, "request")} open, and none has ended in ${RECENT_SECONDS} s.`,
+      condition === "stalled" &&
+        `${count(open, "request")} open, and none has ended in ${RECENT_SECONDS} s.`,
       // The badge has given its place to the condition.
-      ["failing", "degraded"].includes(condition) && model.state !== "ready" && `It is ${model.state}.`,
+      ["failing", "degraded"].includes(condition) &&
+        model.state !== "ready" &&
+        `It is ${model.state}.`,
       model.error,
-      model.change && `A change to its config is ${model.change.state}. ${model.change.error ?? ""}`.trim(),
+      model.change &&
+        `A change to its config is ${model.change.state}. ${model.change.error ?? ""}`.trim(),
       ...(model.warnings ?? []).filter((text) => !inParts.includes(text)),
       ...distinct("activity"),
     ];
@@ -80,7 +96,11 @@ export function refusalsCard(watch) {
     "li",
     { class: "card model", "aria-label": "No model" },
     el("div", { class: "title" }, el("h3", {}, "No model"), state),
-    el("p", { class: "hint" }, "Refused before a model was found: an unknown name, an unreadable body or a wrong key."),
+    el(
+      "p",
+      { class: "hint" },
+      "Refused before a model was found: an unknown name, an unreadable body or a wrong key.",
+    ),
     parts,
   );
 

@@ -7,9 +7,23 @@ import { NO_MODEL } from "./traffic.js";
 
 const CHARTS = [
   { key: "rate", title: "Request rate", unit: "per second", format: number, ticks: linearTicks },
-  { key: "errors", title: "Errors", unit: "share of requests", format: percent, ticks: shareTicks, none: "No failures lately" },
+  {
+    key: "errors",
+    title: "Errors",
+    unit: "share of requests",
+    format: percent,
+    ticks: shareTicks,
+    none: "No failures lately",
+  },
   // An encoder and a language model are orders of magnitude apart.
-  { key: "latency", title: "Latency", unit: "p95 of successes", format: duration, ticks: logarithmicTicks, none: "No successes lately" },
+  {
+    key: "latency",
+    title: "Latency",
+    unit: "p95 of successes",
+    format: duration,
+    ticks: logarithmicTicks,
+    none: "No successes lately",
+  },
   { key: "batch", title: "Batch size", unit: "mean", format: number, ticks: linearTicks },
 ];
 const MOST_LINES = 16;

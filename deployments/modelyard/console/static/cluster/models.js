@@ -21,9 +21,14 @@ export function showModels(list, watch) {
     const all = Object.entries(watch.models);
     const pooled = all.filter(([, model]) => model.pool);
     const rank = ([name, model]) => WORST_FIRST.indexOf(conditionOf(name, model, watch));
-    const found = pooled.filter(wanted).sort((a, b) => !a[1].error - !b[1].error || rank(a) - rank(b));
+    const found = pooled
+      .filter(wanted)
+      .sort((a, b) => !a[1].error - !b[1].error || rank(a) - rank(b));
     const alone = all.filter(([, model]) => !model.pool);
-    const shown = new Map([...[...alone, ...watch.poolEntries].filter(wanted), ...found.slice(0, MOST_POOLED)]);
+    const shown = new Map([
+      ...[...alone, ...watch.poolEntries].filter(wanted),
+      ...found.slice(0, MOST_POOLED),
+    ]);
     if (watch.traffic.lifetime.get(NO_MODEL)?.failed) shown.set(NO_MODEL, null);
     const names = [...shown.keys()];
     // Cards are kept and updated, so that the keyboard's place survives a change of state.

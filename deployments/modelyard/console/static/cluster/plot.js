@@ -31,7 +31,9 @@ export function plot({ times, lines, ticks, format, pointerX, width, height }) {
   const { marks, share } = ticks(lines.flatMap(({ values }) => values.filter(Boolean)));
   const { top, left } = MARGIN;
   const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
-  const xs = times.map((time) => right - ((right - left) * (times.at(-1) - time)) / HISTORY_SECONDS);
+  const xs = times.map(
+    (time) => right - ((right - left) * (times.at(-1) - time)) / HISTORY_SECONDS,
+  );
   const y = (value) => bottom - (bottom - top) * share(value);
   const distances = xs.map((x) => Math.abs(x - (pointerX ?? right)));
   const moment = distances.indexOf(Math.min(...distances));
@@ -45,7 +47,8 @@ export function plot({ times, lines, ticks, format, pointerX, width, height }) {
     ]),
     label(`${HISTORY_SECONDS / 60} min ago`, left, height - 3, "start"),
     label("now", right, height - 3, "end"),
-    pointerX !== null && moment >= 0 &&
+    pointerX !== null &&
+      moment >= 0 &&
       svg("line", { class: "cursor", x1: xs[moment], x2: xs[moment], y1: top, y2: bottom }),
     lines.map(({ colour, values }) => svg("path", { d: path(xs, values, y), "--colour": colour })),
   );

@@ -10,7 +10,8 @@ export const NO_MODEL = "";
 const SMOOTHED_INTERVALS = 3;
 // After a longer pause, what was counted meanwhile cannot be placed in time.
 const LONGEST_INTERVAL_SECONDS = 15;
-const COUNTERS = /^modelyard_(requests_total|errors_total|success_seconds_bucket|batch_size_(sum|count)|tokens_total)$/;
+const COUNTERS =
+  /^modelyard_(requests_total|errors_total|success_seconds_bucket|batch_size_(sum|count)|tokens_total)$/;
 
 /**
  * A summary is a Map from a model's name to `{requests, failed, kinds, errors, rate, latency,
@@ -33,7 +34,9 @@ export class Traffic {
   record(samples, time, poolOf) {
     const seconds = time - this.#time;
     // Reading a signature is no inference, and this page does it too.
-    const counters = samples.filter(({ name, labels }) => COUNTERS.test(name) && labels.operation !== "describe");
+    const counters = samples.filter(
+      ({ name, labels }) => COUNTERS.test(name) && labels.operation !== "describe",
+    );
     [this.samples, this.#time] = [samples, time];
     if (seconds > LONGEST_INTERVAL_SECONDS || seconds <= 0) {
       this.#counters = new Map(counters.map(({ series, value }) => [series, value]));
@@ -43,16 +46,25 @@ export class Traffic {
       this.#intervals = this.#intervals.filter((one) => one.time > time - RECENT_SECONDS);
     }
     const open = samples.filter(({ name, value }) => name === "modelyard_open_requests" && value);
-    this.#openSince = new Map(open.map(({ labels }) => [labels.model, this.#openSince.get(labels.model) ?? time]));
+    this.#openSince = new Map(
+      open.map(({ labels }) => [labels.model, this.#openSince.get(labels.model) ?? time]),
+    );
     this.recent = summarize(this.#intervals, poolOf);
     this.lifetime = summarize([{ seconds: 1, increases: counters }], poolOf);
     this.points = this.points.filter((point) => point.time >= time - HISTORY_SECONDS);
-    this.points.push({ time, models: summarize(this.#intervals.slice(-SMOOTHED_INTERVALS), poolOf) });
+    this.points.push({
+      time,
+      models: summarize(this.#intervals.slice(-SMOOTHED_INTERVALS), poolOf),
+    });
   }
 
   /** The sum of a metric's samples whose `label` has that value. */
   current(metric, label, value) {
-    return total(this.samples.filter(({ name, labels }) => name === `modelyard_${metric}` && labels[label] === value));
+    return total(
+      this.samples.filter(
+        ({ name, labels }) => name === `modelyard_${metric}` && labels[label] === value,
+      ),
+    );
   }
 
   /** A model that hangs fails nothing until the deadline, minutes later. */
@@ -84,14 +96,19 @@ function summarize(intervals, poolOf) {
 function measures(samples, seconds) {
   const named = (metric) => samples.filter(({ name }) => name === `modelyard_${metric}`);
   const totalsBy = (label, metric) =>
-    [...Map.groupBy(named(metric), ({ labels }) => labels[label])].map(([key, same]) => [key, total(same)]);
+    [...Map.groupBy(named(metric), ({ labels }) => labels[label])].map(([key, same]) => [
+      key,
+      total(same),
+    ]);
   const [batches, failed] = [total(named("batch_size_count")), total(named("errors_total"))];
   // A reading may fall between the counting of a request and that of its failure.
   const requests = Math.max(total(named("requests_total")), failed);
   return {
     requests,
     failed,
-    kinds: totalsBy("kind", "errors_total").filter(([, n]) => n).sort(([, a], [, b]) => b - a),
+    kinds: totalsBy("kind", "errors_total")
+      .filter(([, n]) => n)
+      .sort(([, a], [, b]) => b - a),
     errors: requests ? failed / requests : null,
     rate: requests / seconds,
     // A refusal is quick, so with failures in it an outage would look like a speed-up.

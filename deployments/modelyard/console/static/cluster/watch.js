@@ -55,7 +55,11 @@ export class Watch {
       [this.models, this.warnings] = [status.models, status.warnings];
       this.poolEntries = Object.entries(status.pools).map(([name, pool]) => [`pool:${name}`, pool]);
       const alone = Object.keys(this.models).filter((name) => !this.models[name].pool);
-      const names = new Set([...alone, ...this.poolEntries.map(([label]) => label), ...Object.keys(this.models)]);
+      const names = new Set([
+        ...alone,
+        ...this.poolEntries.map(([label]) => label),
+        ...Object.keys(this.models),
+      ]);
       this.#colours = new Map([...names].map((name, index) => [name, index % COLOURS]));
       const page = await (await get("metrics")).text();
       const poolOf = (name) => this.models[name]?.pool && `pool:${this.models[name].pool}`;

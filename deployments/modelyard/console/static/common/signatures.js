@@ -6,11 +6,14 @@ import { count } from "./format.js";
 
 const MOST_ELEMENTS = 300_000; // A 299 x 299 colour image fits.
 
-export const GUESS = "The model could not be tried as it loaded, or refused all that was tried: check the sizes and values.";
+export const GUESS =
+  "The model could not be tried as it loaded, or refused all that was tried: check the sizes and values.";
 
 /** It wakes a model that sleeps. `version` is a number or a label, or empty for the default. */
 export const describe = (model, version) =>
-  getJson(`v1/describe/${encodeURIComponent(model)}${version ? `@${encodeURIComponent(version)}` : ""}`);
+  getJson(
+    `v1/describe/${encodeURIComponent(model)}${version ? `@${encodeURIComponent(version)}` : ""}`,
+  );
 
 /** The default signature's name, or else that of the first that has a request to send. */
 export function firstSignature({ default_signature, signatures }) {
@@ -29,7 +32,13 @@ export function signatureTable({ inputs, outputs, example }) {
   const features = Object.entries(example?.features ?? {}).map(([name, values]) =>
     row("", `↳ ${name}`, `${featureType(values[0])}[${values.length}]`),
   );
-  return el("table", { class: "signature code" }, rows("in", inputs), features, rows("out", outputs));
+  return el(
+    "table",
+    { class: "signature code" },
+    rows("in", inputs),
+    features,
+    rows("out", outputs),
+  );
 }
 
 const featureType = (value) =>
@@ -37,14 +46,20 @@ const featureType = (value) =>
 
 /** Whether `:classify` or `:regress` takes its tf.Examples as JSON. */
 export const takesExamples = ({ method, inputs }) =>
-  method !== "predict" && inputs.length === 1 && inputs[0].name === "inputs" && inputs[0].dtype === "string";
+  method !== "predict" &&
+  inputs.length === 1 &&
+  inputs[0].name === "inputs" &&
+  inputs[0].dtype === "string";
 
 export function examplesBody(name, { example, fixed_batch }) {
   const features = Object.entries(example?.features ?? {}).map(([key, values]) => [
     key,
     values.length === 1 ? values[0] : values,
   ]);
-  return { signature_name: name, examples: Array(fixed_batch ?? 1).fill(Object.fromEntries(features)) };
+  return {
+    signature_name: name,
+    examples: Array(fixed_batch ?? 1).fill(Object.fromEntries(features)),
+  };
 }
 
 /** In the columnar form, which also takes scalars and inputs with no rows in common. */
@@ -66,7 +81,9 @@ export function exampleInputs({ inputs, any_inputs, example }) {
     }
     let next = 0;
     const filled = ([size, ...rest]) =>
-      size === undefined ? values[next++ % values.length] : Array.from({ length: size }, () => filled(rest));
+      size === undefined
+        ? values[next++ % values.length]
+        : Array.from({ length: size }, () => filled(rest));
     return { name, dtype, shape, data: filled(shape) };
   });
 }

@@ -24,7 +24,8 @@ export function modelsFor(task, models) {
   for (const [name, model] of Object.entries(models)) {
     const { certain, possible } = typeOf(model);
     const willLoad = !["failed", "unschedulable"].includes(model.state);
-    if (model.tasks ? model.tasks.includes(task) : willLoad && certain.includes(task)) can.push(name);
+    if (model.tasks ? model.tasks.includes(task) : willLoad && certain.includes(task))
+      can.push(name);
     else if (model.tasks ? hasHandler(model, task) : possible.includes(task)) might.push(name);
   }
   // A reranker can embed too, but was not made for it. Python code may declare no inputs.
@@ -35,7 +36,11 @@ export function modelsFor(task, models) {
   ];
   const bestFirst = (a, b) => {
     const others = ranks(models[b]);
-    return ranks(models[a]).map((rank, index) => rank - others[index]).find(Boolean) ?? 0;
+    return (
+      ranks(models[a])
+        .map((rank, index) => rank - others[index])
+        .find(Boolean) ?? 0
+    );
   };
   return { can: can.sort(bestFirst), might: might.sort(bestFirst) };
 }

@@ -14,11 +14,21 @@ import { stagesOf } from "./timing.js";
  * `opening()` gives what stands before the answer, and `actions` are buttons beside Run.
  * An `input` event within the fields brings the command up to date.
  */
-export function workbench({ fields, placeholder, request, show, subject, filled, opening, actions }) {
+export function workbench({
+  fields,
+  placeholder,
+  request,
+  show,
+  subject,
+  filled,
+  opening,
+  actions,
+}) {
   const button = el("button", { class: "primary", onclick: press }, "Run");
   const summary = el("p", { class: "summary", role: "status" });
   const stages = el("ul", { class: "stages", "aria-label": "Time in the server" });
-  const blank = () => el("div", { class: "output" }, el("p", { class: "placeholder" }, placeholder));
+  const blank = () =>
+    el("div", { class: "output" }, el("p", { class: "placeholder" }, placeholder));
   const curl = curlView();
   const form = el(
     "form",
@@ -35,7 +45,10 @@ export function workbench({ fields, placeholder, request, show, subject, filled,
     if (running) return;
     const controller = new AbortController();
     setRunning(controller, "Running…");
-    await filled?.();
+    await Promise.race([
+      filled?.(),
+      new Promise((resolve) => (controller.signal.onabort = resolve)),
+    ]);
     // A request that has been given up keeps this one, which has left the page by then.
     const own = output;
     const started = performance.now();
@@ -44,6 +57,7 @@ export function workbench({ fields, placeholder, request, show, subject, filled,
     try {
       own.replaceChildren(...(opening?.() ?? []));
       stages.replaceChildren();
+      controller.signal.throwIfAborted();
       const sent = request();
       const response = await send(sent, controller.signal);
       stages.replaceChildren(...stagesOf(response));

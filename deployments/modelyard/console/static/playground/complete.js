@@ -42,7 +42,9 @@ export function complete(watch) {
       const [asked, written] = [JSON.parse(body).prompt, el("mark", {})];
       const paragraph = (...parts) => el("p", { class: "completion", dir: "auto" }, parts);
       const isAnswer = typeOf(model.status()).answersPrompt;
-      output.append(...(isAnswer ? [paragraph(asked), paragraph(written)] : [paragraph(asked, written)]));
+      output.append(
+        ...(isAnswer ? [paragraph(asked), paragraph(written)] : [paragraph(asked, written)]),
+      );
       return writeStream(response, written, ({ text }) => text);
     },
   });

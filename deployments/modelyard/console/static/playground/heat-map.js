@@ -6,7 +6,9 @@ const HINT = "Point at a cell to read its pair.";
 
 export function heatMap(sentences, cosines) {
   const readout = el("p", { class: "readout hint" }, HINT);
-  const head = sentences.map((title, index) => el("th", { scope: "col", title }, fitted(index + 1)));
+  const head = sentences.map((title, index) =>
+    el("th", { scope: "col", title }, fitted(index + 1)),
+  );
   const rows = sentences.map((title, index) =>
     el(
       "tr",

@@ -35,7 +35,9 @@ export async function image(watch) {
     preview.hidden = !bitmap;
     if (!bitmap) return;
     const scale = Math.min(PREVIEW_WIDTH / Math.max(bitmap.width, bitmap.height), 1);
-    [preview.width, preview.height] = [bitmap.width, bitmap.height].map((side) => Math.ceil(side * scale));
+    [preview.width, preview.height] = [bitmap.width, bitmap.height].map((side) =>
+      Math.ceil(side * scale),
+    );
     preview.getContext("2d").drawImage(bitmap, 0, 0, preview.width, preview.height);
     bitmap.close();
   }
@@ -44,7 +46,11 @@ export async function image(watch) {
   const bench = workbench({
     fields: [
       model.element,
-      field("Image", chooser, el("p", { class: "hint" }, "A JPEG or a PNG. Or drop or paste one here.")),
+      field(
+        "Image",
+        chooser,
+        el("p", { class: "hint" }, "A JPEG or a PNG. Or drop or paste one here."),
+      ),
       frame,
     ],
     placeholder: "The image's best labels, or the model's outputs, appear here.",

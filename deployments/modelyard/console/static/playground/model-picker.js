@@ -30,9 +30,12 @@ export function modelPicker(task, watch) {
     const key = JSON.stringify([can.toSorted(), might.toSorted(), cannot]);
     if (key !== offered) {
       offered = key;
-      const group = (label, names) => (names.length ? [el("optgroup", { label }, options(names))] : []);
+      const group = (label, names) =>
+        names.length ? [el("optgroup", { label }, options(names))] : [];
       control.replaceChildren(
-        ...(can.length ? options(can) : [el("option", { value: "" }, might.length ? "Choose a model" : "None")]),
+        ...(can.length
+          ? options(can)
+          : [el("option", { value: "" }, might.length ? "Choose a model" : "None")]),
         ...group(`Not known to ${wordsFor(task)}`, might),
         ...group(`Cannot ${wordsFor(task)}`, cannot),
       );
@@ -54,7 +57,13 @@ export function modelPicker(task, watch) {
   update();
   watch.subscribe(update);
   control.addEventListener("input", update);
-  return { element: field("Model", control, note), control, chosen, status, subject: () => control.value };
+  return {
+    element: field("Model", control, note),
+    control,
+    chosen,
+    status,
+    subject: () => control.value,
+  };
 }
 
 /** Calls `suit(status)` now, and whenever the model or what is known of it changes. */

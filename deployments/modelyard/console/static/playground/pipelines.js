@@ -23,7 +23,9 @@ export async function pipelines() {
     const chosen = defined[pipeline.value];
     const examples = await exampleInputsOf(chosen);
     if (chosen !== defined[pipeline.value]) return;
-    inputs = chosen.inputs.map((name) => pipelineInput(name, chosen.defaults[name], examples[name]));
+    inputs = chosen.inputs.map((name) =>
+      pipelineInput(name, chosen.defaults[name], examples[name]),
+    );
     inputFields.replaceChildren(...inputs.map(({ element }) => element));
     announce(inputFields);
   }
@@ -53,7 +55,11 @@ function pipelineInput(name, fallback, example) {
   const initial = isText ? value : jsonText(value);
   const area = textArea(initial, Math.min(initial.split("\n").length + 1, 8));
   area.required = fallback === undefined;
-  const asJson = el("input", { type: "checkbox", checked: !isText, "aria-label": `${name} is JSON` });
+  const asJson = el("input", {
+    type: "checkbox",
+    checked: !isText,
+    "aria-label": `${name} is JSON`,
+  });
 
   /** What it adds to the request: nothing while it has its default. */
   function members() {

@@ -17,9 +17,18 @@ export function rerank(watch) {
   const question = textArea("How long do I boil an egg?", 2);
   const texts = textArea(EXAMPLE.join("\n"), 6);
   const truncate = el("input", { type: "checkbox", checked: true });
-  const option = el("label", { class: "switch", title: "Cut a pair that is too long" }, truncate, "Truncate");
+  const option = el(
+    "label",
+    { class: "switch", title: "Cut a pair that is too long" },
+    truncate,
+    "Truncate",
+  );
   return workbench({
-    fields: [model.element, field("Query", question), field("Documents, one a line", texts, option)],
+    fields: [
+      model.element,
+      field("Query", question),
+      field("Documents, one a line", texts, option),
+    ],
     placeholder: "A cross-encoder's ranking of the documents appears here.",
     subject: model.subject,
     request: () => ({

@@ -13,7 +13,11 @@ export function tensors(watch) {
   const model = modelPicker("predict", watch);
   const [version, signature, body] = [select([]), select([]), codeArea("", 8)];
   const description = el("div", { class: "stack" });
-  const restore = el("button", { type: "button", class: "switch", onclick: forgetDraft }, "Restore the example");
+  const restore = el(
+    "button",
+    { type: "button", class: "switch", onclick: forgetDraft },
+    "Restore the example",
+  );
   /** What the user has typed, by model and signature. It outlasts a change of version. */
   const drafts = new Map();
   const draftKey = () => `${shownModel} ${signature.value}`;
@@ -69,7 +73,9 @@ export function tensors(watch) {
     if (chosen()) {
       description.replaceChildren(signatureTable(chosen()));
       try {
-        example = jsonText((method() === "predict" ? predictBody : examplesBody)(signature.value, chosen()));
+        example = jsonText(
+          (method() === "predict" ? predictBody : examplesBody)(signature.value, chosen()),
+        );
         if (chosen().example?.is_guess) description.append(el("p", { class: "hint" }, GUESS));
       } catch (error) {
         description.append(el("p", { class: "hint" }, error.message));

@@ -25,11 +25,17 @@ const TASKS = [
 const PIPELINE = /^\/v1\/pipelines\/(.+)/;
 const TEXT = "My new card has not arrived yet";
 const TEXT_BODIES = {
-  chat: (status) => ({ messages: [{ role: "user", content: QUESTION }], max_tokens: tokensFor(status, 60) }),
+  chat: (status) => ({
+    messages: [{ role: "user", content: QUESTION }],
+    max_tokens: tokensFor(status, 60),
+  }),
   generate: (status) => ({ prompt: examplePrompt(status), max_tokens: tokensFor(status, 30) }),
   score: () => ({ inputs: ["The capital of France is"], targets: [" Paris"] }),
   embed: () => ({ input: TEXT }),
-  similarity: () => ({ query: "How old are you?", candidates: ["What is your age?", "It will rain."] }),
+  similarity: () => ({
+    query: "How old are you?",
+    candidates: ["What is your age?", "It will rain."],
+  }),
   classify: () => ({ input: TEXT }),
   rerank: () => ({ query: "How old are you?", documents: ["It will rain.", "I am twelve."] }),
   tag: () => ({ input: "Ada Lovelace lived in London." }),
@@ -37,13 +43,15 @@ const TEXT_BODIES = {
 // The form of a request, for when the model cannot say what it takes.
 const OUTLINES = { predict: { inputs: {} }, invoke: [], classify_examples: { examples: [{}] } };
 
-const taskOf = (path) => (PIPELINE.test(path) ? undefined : TASKS.find(([one]) => one.test(path))?.[1]);
+const taskOf = (path) =>
+  PIPELINE.test(path) ? undefined : TASKS.find(([one]) => one.test(path))?.[1];
 
 export function exampleModel(path, models) {
   const task = taskOf(path);
   const ready = Object.keys(models).filter((name) => models[name].state === "ready");
   const { can, might } = task ? modelsFor(task, models) : { can: ready, might: [] };
-  const fitsPath = (name) => !path.includes("{label}") || Object.keys(models[name].labels ?? {}).length;
+  const fitsPath = (name) =>
+    !path.includes("{label}") || Object.keys(models[name].labels ?? {}).length;
   return can.find(fitsPath) ?? can[0] ?? might[0] ?? Object.keys(models)[0];
 }
 
@@ -59,17 +67,25 @@ export async function exampleRequest(path, name, status, version) {
   if (!task) return {};
   const { can, might } = modelsFor(task, status ? { [name]: status } : {});
   const words = wordsFor(task);
-  const doubt = might.length ? `${name} is not known to ${words}.` : `${name ?? "It"} cannot ${words}.`;
-  if (task in TEXT_BODIES) return { body: textBody(path, task, name, status), note: !can.length && doubt };
-  const outline = path.endsWith("/infer") ? { inputs: [] } : (OUTLINES[task] ?? OUTLINES.classify_examples);
+  const doubt = might.length
+    ? `${name} is not known to ${words}.`
+    : `${name ?? "It"} cannot ${words}.`;
+  if (task in TEXT_BODIES)
+    return { body: textBody(path, task, name, status), note: !can.length && doubt };
+  const outline = path.endsWith("/infer")
+    ? { inputs: [] }
+    : (OUTLINES[task] ?? OUTLINES.classify_examples);
   if (status?.state !== "ready") {
     return { body: outline, note: `${name} is not loaded, so its inputs are not known.` };
   }
   try {
     const description = await describe(name, version);
     const body = tensorBody(path, task, description);
-    const { example } = description.signatures[body?.signature_name ?? firstSignature(description)] ?? {};
-    return body ? { body, note: example?.is_guess && GUESS } : { body: outline, note: `${name} cannot ${words}.` };
+    const { example } =
+      description.signatures[body?.signature_name ?? firstSignature(description)] ?? {};
+    return body
+      ? { body, note: example?.is_guess && GUESS }
+      : { body: outline, note: `${name} cannot ${words}.` };
   } catch (error) {
     return { body: outline, note: error.message };
   }
@@ -84,7 +100,8 @@ function textBody(path, task, model, status) {
 function tensorBody(path, task, description) {
   const { signatures, default_signature } = description;
   if (task.endsWith("_examples")) {
-    const fits = (name) => takesExamples(signatures[name]) && task.startsWith(signatures[name].method);
+    const fits = (name) =>
+      takesExamples(signatures[name]) && task.startsWith(signatures[name].method);
     const name = [default_signature ?? [], Object.keys(signatures)].flat().find(fits);
     return name && examplesBody(name, signatures[name]);
   }

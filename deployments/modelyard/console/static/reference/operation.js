@@ -20,7 +20,8 @@ export function operationView(operation, api) {
     el("span", { class: "hint" }, summary),
   );
   const view = el("details", { class: "operation" }, heading);
-  const fill = async () => view.append(...(await contentOf(operation, api).catch((e) => [failure(e)])));
+  const fill = async () =>
+    view.append(...(await contentOf(operation, api).catch((e) => [failure(e)])));
   view.addEventListener("toggle", fill, { once: true });
   return view;
 }
@@ -32,9 +33,15 @@ async function contentOf({ path, parameters, requestBody }, api) {
   const body = schema && codeArea("", 8);
   const hint = el("p", { class: "hint", "aria-live": "polite" });
   const isModel = (name) => name === "model" || name === "model_name";
-  const names = [...(schema?.properties.model?.enum ? ["model"] : []), ...parameters.map((p) => p.name)];
+  const names = [
+    ...(schema?.properties.model?.enum ? ["model"] : []),
+    ...parameters.map((p) => p.name),
+  ];
   const controls = new Map(
-    names.map((name) => [name, isModel(name) ? select(Object.keys(models)) : el("input", { required: true })]),
+    names.map((name) => [
+      name,
+      isModel(name) ? select(Object.keys(models)) : el("input", { required: true }),
+    ]),
   );
   const chooser = controls.get(names.find(isModel));
   const [version, label] = [controls.get("version"), controls.get("label")];
@@ -72,7 +79,8 @@ async function contentOf({ path, parameters, requestBody }, api) {
   await fit(models);
   const typed = (name) => encodeURIComponent(controls.get(name).value);
   const inQuery = parameters.filter((p) => p.in === "query");
-  const query = () => inQuery.map(({ name }, i) => `${i ? "&" : "?"}${name}=${typed(name)}`).join("");
+  const query = () =>
+    inQuery.map(({ name }, i) => `${i ? "&" : "?"}${name}=${typed(name)}`).join("");
   const bench = workbench({
     fields: [
       controls.size > 0 && row([...controls].map(([name, control]) => field(name, control))),
@@ -106,7 +114,7 @@ async function showStream(response, output) {
   const view = el("pre", { class: "code", tabindex: 0 });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   output.append(view);
-  for (let part; !(part = await reader.read()).done; ) {
+  for (let part; !(part = await reader.read()).done;) {
     const isAtEnd = view.scrollHeight - view.scrollTop - view.clientHeight < 2;
     view.append(part.value);
     if (isAtEnd) view.scrollTop = view.scrollHeight;

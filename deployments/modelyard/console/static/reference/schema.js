@@ -5,8 +5,18 @@ import { el } from "../common/dom.js";
 const BOUNDS = { minimum: "≥", maximum: "≤", exclusiveMinimum: ">", exclusiveMaximum: "<" };
 
 export function table(headings, rows) {
-  const head = el("tr", {}, headings.map((heading) => el("th", { scope: "col" }, heading)));
-  const body = rows.map((cells) => el("tr", {}, cells.map((cell) => el("td", {}, cell))));
+  const head = el(
+    "tr",
+    {},
+    headings.map((heading) => el("th", { scope: "col" }, heading)),
+  );
+  const body = rows.map((cells) =>
+    el(
+      "tr",
+      {},
+      cells.map((cell) => el("td", {}, cell)),
+    ),
+  );
   const whole = el("table", { class: "fields" }, el("thead", {}, head), el("tbody", {}, body));
   return el("div", { class: "scrolls", tabindex: 0 }, whole);
 }
@@ -44,6 +54,8 @@ function rangeOf(schema) {
   if (schema.enum) return `One of ${schema.enum.join(", ")}`;
   if ("const" in schema) return `Only ${schema.const}`;
   // A 64-bit bound has been rounded by now, and is better unsaid than wrong.
-  const given = Object.keys(BOUNDS).filter((key) => Math.abs(schema[key]) <= Number.MAX_SAFE_INTEGER);
+  const given = Object.keys(BOUNDS).filter(
+    (key) => Math.abs(schema[key]) <= Number.MAX_SAFE_INTEGER,
+  );
   return given.map((key) => `${BOUNDS[key]} ${schema[key]}`).join(", ");
 }
