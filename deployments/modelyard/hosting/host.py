@@ -3,10 +3,9 @@
 import logging
 import math
 import random
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -15,6 +14,7 @@ from modelyard.core.calls import VersionChoice
 from modelyard.core.errors import LoadError, ModelUnavailable, summarize
 from modelyard.core.status import HostStatus
 from modelyard.core.versions import ONLY_VERSION, resolve_label, unknown_version
+from modelyard.hosting.leases import Leases, LoadedVersion
 from modelyard.hosting.loading import load_runtime
 from modelyard.sources.uri import redact
 from modelyard.sources.versions import Version, list_versions, octal_warnings
@@ -23,7 +23,6 @@ logger = logging.getLogger(__name__)
 
 FIRST_RETRY_SECONDS = 5.0
 LAST_RETRY_SECONDS = 60.0
-_LEASE_POLL_SECONDS = 0.05
 UNUSED_GPU = (
     "It was given a GPU but runs on the CPU, because {framework} cannot use one here. "
     "Run `pip install 'modelyard[cuda]'` and install NVIDIA's driver, or set `gpus: 0`."
@@ -52,28 +51,12 @@ class _Refused(LoadError):
     """The same files would be refused again, so they are not retried."""
 
 
-@dataclass(eq=False)
-class _Loaded(Generic[Model]):
-    model: Model
-    runtime: Any
-    version: Version
-    warnings: list[str]
-    is_candidate: bool
-    leases: int = 0
-
-
 @dataclass(frozen=True)
 class _Failure:
     version: Version
     message: str
     delay_seconds: float
     retry_at: float
-
-
-def _close_when_unused(loaded: _Loaded[Any]) -> None:
-    while loaded.leases:
-        time.sleep(_LEASE_POLL_SECONDS)
-    loaded.runtime.close()
 
 
 class ModelHost(Generic[Model]):
@@ -94,9 +77,7 @@ class ModelHost(Generic[Model]):
         self._name, self._config, self.limits = name, config, limits
         self._candidate = config.candidate
         self._wrap, self._gpu, self._report, self._traits = wrap, gpu, report, traits
-        self._lock = threading.Lock()
-        self._serving: dict[int, _Loaded[Model]] = {}
-        self._retired: list[_Loaded[Model]] = []
+        self._leases = Leases[Model]()
         self._failures: dict[int, _Failure] = {}
         self._last_listing: dict[int, Version] | None = None
         self.status = HostStatus()
@@ -112,10 +93,11 @@ class ModelHost(Generic[Model]):
 
     @property
     def is_lent(self) -> bool:
-        """A shadow's candidate does not count: it may hang, and `close` does not wait for it."""
-        with self._lock:
-            every = (*self._serving.values(), *self._retired)
-            return any(loaded.leases and not loaded.is_candidate for loaded in every)
+        return self._leases.is_lent
+
+    @property
+    def _serving(self) -> dict[int, LoadedVersion[Model]]:
+        return self._leases.serving
 
     def why_absent(self, number: int) -> str | None:
         """For the shadow's version. Any thread may ask."""
@@ -130,29 +112,14 @@ class ModelHost(Generic[Model]):
     @contextmanager
     def lease(self, choice: VersionChoice) -> Iterator[Model]:
         """A version that stays loaded until the block ends, even if it is replaced meanwhile."""
-        with self._lock:
-            loaded = self._serving[self._choose(choice)]
-            loaded.leases += 1
-        try:
-            yield loaded.model
-        finally:
-            with self._lock:
-                loaded.leases -= 1
+        with self._leases.lease(lambda: [self._serving[self._choose(choice)]]) as (model,):
+            yield model
 
-    @contextmanager
-    def hold(self, model: Model | None = None) -> Iterator[list[Model]]:
+    def hold(self, model: Model | None = None) -> AbstractContextManager[list[Model]]:
         """Keeps a leased model loaded for longer, or else all of them, the replaced ones too."""
-        with self._lock:
-            every = (*self._serving.values(), *self._retired)
-            held = [loaded for loaded in every if model is None or loaded.model is model]
-            for loaded in held:
-                loaded.leases += 1
-        try:
-            yield [loaded.model for loaded in held]
-        finally:
-            with self._lock:
-                for loaded in held:
-                    loaded.leases -= 1
+        return self._leases.lease(
+            lambda: [one for one in self._leases.every() if model is None or one.model is model]
+        )
 
     def refresh(self) -> None:
         """Load what is new, try again what failed, and release what was replaced."""
@@ -169,8 +136,8 @@ class ModelHost(Generic[Model]):
         # Until another version works, the old one stays, even if its files are gone.
         if wanted & self._live():
             kept = (wanted | self._config.pinned_versions) & self._serving.keys()
-            self._set_serving({number: self._serving[number] for number in kept})
-        self._close_retired()
+            self._leases.set_serving({number: self._serving[number] for number in kept})
+        self._leases.close_retired()
         self._publish(self._what_is_missing(listing, wanted - {self._candidate}))
 
     def renew_warnings(self) -> None:
@@ -178,13 +145,7 @@ class ModelHost(Generic[Model]):
         self._set_status(replace(self.status, warnings=self._warnings()))
 
     def close(self) -> None:
-        self._set_serving({})
-        for loaded in self._retired:
-            if loaded.is_candidate and loaded.leases:
-                threading.Thread(target=_close_when_unused, args=[loaded], daemon=True).start()
-            else:
-                loaded.runtime.close()
-        self._retired = []
+        self._leases.close()
 
     def _live(self) -> set[int]:
         """The loaded versions that may answer a request that names none."""
@@ -241,14 +202,14 @@ class ModelHost(Generic[Model]):
             self._record_failure(number, version, error)
             return
         self._failures.pop(number, None)
-        self._set_serving({**self._serving, number: loaded})
+        self._leases.set_serving({**self._serving, number: loaded})
         seconds = time.monotonic() - started
         logger.info(
             "%s version %d is ready on %s, after %.1f s.",
             *(self._name, number, loaded.runtime.device, seconds),
         )
 
-    def _load(self, number: int, version: Version) -> _Loaded[Model]:
+    def _load(self, number: int, version: Version) -> LoadedVersion[Model]:
         warnings: list[str] = []
         runtime = load_runtime(
             *(self._config, version.source, self.limits, self._gpu),
@@ -260,7 +221,7 @@ class ModelHost(Generic[Model]):
         except BaseException:
             runtime.close()
             raise
-        return _Loaded(model, runtime, version, warnings, number == self._candidate)
+        return LoadedVersion(model, runtime, version, warnings, number == self._candidate)
 
     def _check_successor(self, number: int, model: Model) -> None:
         """Its folder may be half copied, with a graph that loads and no vocabulary yet."""
@@ -301,18 +262,6 @@ class ModelHost(Generic[Model]):
             *(self._name, number, delay, message),
             exc_info=not foreseen,
         )
-
-    def _set_serving(self, serving: dict[int, _Loaded[Model]]) -> None:
-        with self._lock:
-            self._retired += [old for n, old in self._serving.items() if serving.get(n) is not old]
-            self._serving = serving
-
-    def _close_retired(self) -> None:
-        with self._lock:
-            unused = [loaded for loaded in self._retired if not loaded.leases]
-            self._retired = [loaded for loaded in self._retired if loaded.leases]
-        for loaded in unused:
-            loaded.runtime.close()
 
     def _choose(self, choice: VersionChoice) -> int:
         if not self._serving:
