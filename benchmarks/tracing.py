@@ -27,6 +27,8 @@ from tests.fixtures.isolation import REPOSITORY
 UNTIMED = "a7ef3d9"
 CONNECTIONS = 64
 PATH = "/v2/models/intent/infer"
+# Earlier code would take what today's controller sets for the proxy as the user's own choice.
+SHORT_PATH = {"RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "modelyard.serve.short_path.middlewares"}
 NAMES = {
     "before": "Before timing",
     "off": "Tracing off",
@@ -67,7 +69,8 @@ class Side:
         self.rates, self.cpu_us = [], []
 
         def answer():
-            assert cluster.process.poll() is None, cluster.log[-3000:]
+            has_failed = cluster.process.poll() is not None or "Failed to update" in cluster.log
+            assert not has_failed, cluster.log[-8000:]
             try:
                 response = cluster.http.post(self._url, json=self._bodies[0], timeout=10)
             except httpx.TransportError:
@@ -113,7 +116,7 @@ def main():
         folder = running.enter_context(tempfile.TemporaryDirectory())
         earlier = source_of(arguments.before, folder)
         variables = {
-            "before": {"PYTHONPATH": str(earlier)},
+            "before": {"PYTHONPATH": str(earlier), **SHORT_PATH},
             "off": {"PYTHONPATH": str(REPOSITORY / "deployments")},
         }
         if arguments.traced:

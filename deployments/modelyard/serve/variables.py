@@ -5,6 +5,8 @@ from typing import Any
 
 import ray
 
+from modelyard.serve import early_visits
+
 MESSAGE_LENGTH_VARIABLE = "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH"
 # gRPC's own limit. A small call's answer can pass Serve's, which is 4 MiB.
 LONGEST_MESSAGE = str(2**31 - 1)
@@ -25,7 +27,11 @@ _NO_PORTS = {"RAY_SERVE_ENABLE_HA_PROXY": "0", "RAY_SERVE_ENABLE_DIRECT_INGRESS"
 
 
 def ingress_environment() -> dict[str, Any]:
-    return _runtime_env(defaults=_REPLICA | _SHORT_PATH, always=_NO_GRPC_PROXY)
+    environment = _runtime_env(defaults=_REPLICA | _SHORT_PATH, always=_NO_GRPC_PROXY)
+    # The controller sets the same variable for Serve's proxy, which is no choice of the user's.
+    if environment["env_vars"][early_visits.VARIABLE] == early_visits.CALLBACK:
+        environment["env_vars"] |= _SHORT_PATH
+    return environment
 
 
 def model_environment() -> dict[str, Any]:
