@@ -50,6 +50,7 @@ def url(tmp_path_factory):
     models = {name: {"type": "onnx", "source": str(folder / name), "threads": 1} for name in names}
     models["m"] |= {"versions": "all", "labels": {"stable": 1}}
     models["split"] = models["m"] | {"traffic": {1: 90, 3: 10}}
+    models["held"] = models["m"] | {"traffic": {1: 100}}
     models["at"], models["at@1"] = models["renamed"], models["narrow"]
     (folder / "picky.py").write_text(PICKY)
     models["picky"] = {"type": "python", "source": str(folder / "picky.py")}

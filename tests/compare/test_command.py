@@ -3,6 +3,7 @@
 import base64
 import gzip
 import re
+import socket
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -107,12 +108,23 @@ def test_records_that_fail_on_both_sides_pass_only_when_asked_and_never_alone(co
         (["m@1", "m@2", "--task", "tag"], "--task 'tag' does not suit both"),
         (["m@1", "m@2", "--signature", "other"], "There is no signature 'other'"),
         (["m@1", "m@2", "--output-name", "q"], "A has no output 'q'"),
-        (["m@1", "m@2", "--url", "127.0.0.1:9"], "A: No answer from 127.0.0.1:9"),
     ],
 )
 def test_what_cannot_be_compared_fails_with_its_cause(compare, arguments, message):
     run = compare(*arguments)
     assert (run.status, run.out, message in run.err) == (1, "", True), run.err
+
+
+def test_a_cluster_that_is_down_is_named(compare):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        run = compare("m@1", "m@2", "--url", address)
+    assert (run.status, run.out, f"A: No answer from {address}" in run.err) == (1, "", True)
+
+
+def test_a_name_means_the_version_that_has_all_its_traffic(compare):
+    assert compare("held", "m@1").json["a"]["name"] == "held@1"
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The measures alone. Each expected value is worked out by hand, or by SciPy."""
 
+import io
 import json
 
 import ml_dtypes
@@ -88,6 +89,13 @@ def test_a_share_is_no_tolerance_for_ids_and_zero_asks_for_equality():
     assert compare_tensor(np.int32([9000]), np.int32([9001]), Tolerances(rtol=0.1)).reason
     assert not compare_tensor(np.uint8([9]), np.uint8([8]), Tolerances(atol=1)).reason
     assert compare_tensor(f32([1]), f32([1.0000001]), Tolerances(rtol=0)).reason
+
+
+def test_ids_stay_exact_when_one_side_gives_them_as_floats():
+    ids, untyped = np.int64([123456]), Tolerances(same_dtypes=False)
+    verdicts = [compare_tensor(ids, f32([one]), untyped).verdict for one in (123456, 123460)]
+    assert verdicts == ["same", "different"]
+    assert compare_tensor(f32([123460]), ids, untyped).verdict == "different"
 
 
 @pytest.mark.parametrize(
@@ -191,6 +199,9 @@ def test_generated_text():
         ('{"a": []}', '{"a": {}}', "different"),
         ('[["x", 0.5], []]', '[["x", 0.6], []]', "different"),
         ("[9007199254740993]", "[9007199254740992]", "different"),
+        ("[[123456, 0.9], [7, 0.5]]", "[[123460, 0.9], [7, 0.5]]", "different"),
+        ("[[123456, 0.9], [7, 0.5]]", "[[123456, 0.90001], [7, 0.5]]", "same"),
+        ("[1, 0]", "[1.00001, 0]", "same"),
         ("[NaN]", "[NaN]", "unknown"),
         ("[NaN]", "[null]", "different"),
         ('[{"class": "x", "probability": 0.9}]', '[{"class": "x", "probability": 0.901}]', "same"),
@@ -202,6 +213,24 @@ def test_generated_text():
 )
 def test_a_handlers_bodies(a, b, verdict):
     assert compare_documents(a.encode(), b.encode(), DEFAULT).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "verdict"),
+    [
+        (f32([1, 2]), f32([1, 2.00001]), "same"),
+        (f32([1, 2]), np.float64([1, 2]), "different"),
+        (np.int64([1, 2]), f32([1, 2]), "different"),
+        (np.zeros((0, 4)), np.zeros((0, 5)), "different"),
+        (np.float16([1]), np.float16([1.001]), "same"),
+        (np.array(["cat"]), np.array(["dog"]), "different"),
+    ],
+)
+def test_a_handlers_arrays_keep_their_dtypes_and_shapes(a, b, verdict):
+    files = io.BytesIO(), io.BytesIO()
+    np.save(files[0], a)
+    np.save(files[1], b)
+    assert compare_documents(*(one.getvalue() for one in files), DEFAULT).verdict == verdict
 
 
 def test_replicas_answers_and_their_running_summary():

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from modelyard.cli.compare import sending
-from tests.compare.conftest import ROWS
+from tests.compare.conftest import KEY, ROWS
 from tests.compare.graphs import WEIGHTS
 from tests.compare.peers import multi_model_server, peer, tf_serving, triton
+from tests.fixtures.offline_jobs import write_records
 
 
 def linear(x):
@@ -145,3 +146,58 @@ def test_a_handler_is_sent_each_record_as_its_clients_would(compare):
     ]
     assert kind.startswith("multipart/form-data")
     assert b'name="data"\r\n\r\nx\r\n' in form
+
+
+@pytest.mark.parametrize(
+    ("server", "path"),
+    [
+        (tf_serving(linear), "/v1/models/m"),
+        (triton(linear), "/v2/models/m"),
+        (multi_model_server(handler), "/predictions/m"),
+    ],
+)
+@pytest.mark.parametrize("cluster", ["/new", ""])
+def test_the_key_stays_from_another_server_behind_the_same_proxy(compare, server, path, cluster):
+    def route(asked, *rest):
+        return server(asked.removeprefix("/old").removeprefix("/new"), *rest)
+
+    with peer(route) as proxy:
+        sides = (proxy.url + prefix + path for prefix in ("/old", cluster))
+        assert compare(*sides, "--url", proxy.url + cluster).status == 0
+    sent = {(one.path.startswith("/old"), one.headers["Authorization"]) for one in proxy.requests}
+    assert sent == {(True, None), (False, f"Bearer {KEY}")}
+
+
+@pytest.mark.parametrize("url", ["http://ann:sec/ret@old/v2/models/m", "ann:secret@old:99999/v2"])
+def test_a_password_is_left_out_of_a_complaint_about_its_url(compare, url):
+    run = compare(url, "m@1")
+    assert (run.status, "should be like" in run.err, "ann" in run.err) == (1, True, False)
+
+
+def test_another_servers_names_cannot_steer_the_terminal(compare):
+    def serve(*asked):
+        status, content = tf_serving(linear)(*asked)
+        return status, json.dumps(content).replace("serving_default", r"\u001b]0;a\u0007").encode()
+
+    with peer(serve) as old:
+        run = compare(f"{old.url}/v1/models/m", "m@1", "--signature", "other")
+    assert r"\x1b]0;a\x07" in run.err
+
+
+def test_a_file_that_grows_takes_no_place_from_the_next_ones_records(compare, tmp_path):
+    """As a capture does, with the very requests that are sent."""
+    growing = write_records(tmp_path / "a.jsonl", [{"inputs": "easy"}] * 12)
+    hard = write_records(tmp_path / "b.jsonl", [{"inputs": "hard"}])
+
+    def capturing(body):
+        with growing.open("ab") as file:
+            file.write(b'{"inputs": "%s"}\n' % body)
+        return {"y": 1}
+
+    with (
+        peer(multi_model_server(capturing)) as a,
+        peer(multi_model_server(lambda body: {"y": int(body == b"easy")})) as b,
+    ):
+        urls = (f"{one.url}/predictions/m" for one in (a, b))
+        run = compare(*urls, "--input", str(hard), "--concurrency", "1", file=growing)
+    assert (run.status, run.json["records"], run.json["different"]) == (1, 13, 1)

@@ -100,7 +100,14 @@ def test_a_reversed_ranking_has_no_agreement_however_its_records_are_cut(compare
     records = [{"inputs": "q", "targets": text} for text in TEXTS]
     pairs = compare(*loose, "--html", str(tmp_path / "report.html"), records=records)
     assert "two scores" in (tmp_path / "report.html").read_text()
-    assert (pairs.status, pairs.json["ranking"]) == (1, {"agreement": 0, "queries": 1})
+    assert (pairs.status, pairs.json["ranking"]) == (
+        1,
+        {"agreement": 0, "queries": 1, "best_changed": 1},
+    )
+    unranked = *loose, "--min-rank-agreement", "0"
+    (reason,) = compare(*unranked, records=records).json["reasons"]
+    assert reason == "The best document changed for 1 of 1 queries."
+    assert compare(*unranked, "--max-differing", "100", records=records).status == 0
 
 
 def test_a_capture_is_sent_as_the_tasks_that_it_records(compare):
@@ -118,6 +125,13 @@ def test_generation_is_greedy_whatever_the_model_or_the_capture_says(compare):
     records = [{"inputs": messages}, captured | {"options": options}, "Once"]
     run = compare("chat@1", "chat@1", "--max-tokens", "6", records=records)
     assert (run.status, run.json["tasks"]) == (0, {"chat": 2, "generate": 1}), run.json
+
+
+def test_a_captured_chat_keeps_its_templates_variables(compare):
+    """The route refuses this one, which shows that it was sent."""
+    record = {"capture": 1, "task": "chat", "inputs": "Hi", "chat_template_kwargs": {"tools": 1}}
+    run = compare("chat@1", "chat@1", "--max-tokens", "1", records=[record])
+    assert "chat_template_kwargs: cannot set" in run.json["first_not_compared"][0]["reason"]
 
 
 def test_a_stream_comes_from_the_version_that_it_names(url):

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import typer
 
+from modelyard.cli.terminal import printable
 from modelyard.core.errors import ModelyardError
 
 
@@ -14,5 +15,5 @@ def reported_failures() -> Iterator[None]:
     try:
         yield
     except ModelyardError as error:
-        typer.echo(str(error), err=True)
+        typer.echo("\n".join(map(printable, str(error).split("\n"))), err=True)
         raise typer.Exit(1) from None

@@ -10,6 +10,7 @@ import httpx
 
 from modelyard.core import errors
 from modelyard.core.errors import ConfigError, ModelyardError, excerpt, summarize
+from modelyard.sources.uri import redact
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 URL_VARIABLE = "MODELYARD_URL"
@@ -132,7 +133,8 @@ def parse_url(url: str) -> httpx.URL:
             return parsed
     except httpx.InvalidURL:
         pass
-    raise ConfigError(f"The address should be like {DEFAULT_URL}, got {excerpt(url)}.")
+    shown = redact(url) if "://" in url else url.rpartition("@")[2]
+    raise ConfigError(f"The address should be like {DEFAULT_URL}, got {excerpt(shown)}.")
 
 
 def _error_in(response: httpx.Response) -> ModelyardError:

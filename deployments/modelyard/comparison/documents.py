@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,13 +21,23 @@ _NPY_START = b"\x93NUMPY"
 _LABEL_KEYS = (("class", "probability"), ("label", "score"))
 
 
+class _Numbers(NamedTuple):
+    floats: Tensor
+    integers: Tensor
+    """0 in a float's place."""
+    is_integer: Tensor
+
+
 def compare_documents(a: bytes, b: bytes, tolerances: Tolerances) -> Outcome:
     if not (a.strip() or b.strip()):
         return Outcome("unknown", "both answers are empty")
-    untyped = replace(tolerances, same_dtypes=False)
-    if a.startswith(_NPY_START) == b.startswith(_NPY_START):
-        with suppress(ValueError, RecursionError):
-            return worst_of(_compare(_parsed(a), _parsed(b), "", untyped))
+    with suppress(ValueError, RecursionError):
+        if a.startswith(_NPY_START) and b.startswith(_NPY_START):
+            x, y = (np.load(io.BytesIO(one), allow_pickle=False) for one in (a, b))
+            if x.dtype.kind in "biufc" and y.dtype.kind in "biufc":
+                return compare_tensor(x, y, tolerances)
+            return worst_of(_compare(x.tolist(), y.tolist(), "", tolerances))
+        return worst_of(_compare(json.loads(a), json.loads(b), "", tolerances))
     if a == b:
         return Outcome("same")
     return mismatch(" became ".join(excerpt(one.decode(errors="replace")) for one in (a, b)))
@@ -50,15 +60,9 @@ def labels_in(value: object) -> list[LabelScore] | None:
     return None
 
 
-def _parsed(body: bytes) -> Any:
-    if body.startswith(_NPY_START):
-        return np.load(io.BytesIO(body), allow_pickle=False).tolist()
-    return json.loads(body)
-
-
 def _compare(a: Any, b: Any, place: str, tolerances: Tolerances) -> Iterator[Outcome]:
     if (x := _numbers(a)) is not None and (y := _numbers(b)) is not None:
-        outcome = compare_tensor(x, y, tolerances)
+        outcome = _compare_numbers(x, y, tolerances)
     elif (first := labels_in(a)) and (second := labels_in(b)) and _same_layout(a, b):
         outcome = compare_labels(first, second, tolerances)
     elif a and isinstance(a, dict) and isinstance(b, dict) and a.keys() == b.keys():
@@ -84,13 +88,25 @@ def _same_layout(a: list[dict[str, Any]], b: list[dict[str, Any]]) -> bool:
     return all(one[0][score] == max(entry[score] for entry in one) for one in (a, b))
 
 
-def _numbers(value: object) -> Tensor | None:
+def _numbers(value: object) -> _Numbers | None:
     """None unless it is a number, or lists of them that make a tensor."""
     if isinstance(value, dict):
         return None
     with suppress(ValueError, OverflowError):
         items = np.array(value, dtype=object)
-        kinds = set(map(type, items.reshape(-1)))
-        if kinds and kinds <= {int, float}:
-            return items.astype(np.int64 if kinds == {int} else np.float64)
+        kinds = list(map(type, items.reshape(-1)))
+        if kinds and set(kinds) <= {int, float}:
+            is_integer = np.reshape([kind is int for kind in kinds], items.shape)
+            integers = np.where(is_integer, items, 0).astype(np.int64)
+            return _Numbers(items.astype(np.float64), integers, is_integer)
     return None
+
+
+def _compare_numbers(a: _Numbers, b: _Numbers, tolerances: Tolerances) -> Outcome:
+    """An id beside its score, as in `[[123456, 0.9]]`, is exact. But some write 1.0 as 1."""
+    if a.floats.shape == b.floats.shape and (exact := a.is_integer & b.is_integer).any():
+        x, y = (np.where(exact, one.integers, 0) for one in (a, b))
+        outcome = compare_tensor(x, y, tolerances)
+        if exact.all() or outcome.verdict == "different":
+            return outcome
+    return compare_tensor(a.floats, b.floats, tolerances)

@@ -81,17 +81,22 @@ def compare_ranking(a: Sequence[float], b: Sequence[float], tolerances: Toleranc
     if len(a) < 2 or not np.isfinite([a, b]).all():
         return scores
     agreement = rank_agreement(a, b)
-    best_a, best_b = int(np.argmax(a)), int(np.argmax(b))
-    best_changed = rank_agreement(*([one[best_a], one[best_b]] for one in (a, b))) < 1
+    best_changed = has_another_best(a, b)
     reason = ""
     if best_changed:
-        reason = f"the best document was {best_a}, and is {best_b}"
+        reason = f"the best document was {np.argmax(a)}, and is {np.argmax(b)}"
     elif agreement < tolerances.min_rank_agreement:
         reason = f"{agreement:.1%} of the pairs of documents keep their order"
     severity = share_of(1 - agreement, 1 - tolerances.min_rank_agreement)
     order = measured(reason, severity, rank_agreement=agreement, best_changed=best_changed)
     outcome = worst_of([order, scores])
     return replace(outcome, reason=reason or outcome.reason)
+
+
+def has_another_best(a: ArrayLike, b: ArrayLike) -> bool:
+    """Of two lists of finite scores. A tie for the first place is no change."""
+    lists = np.array([a, b], np.float64)
+    return rank_agreement(*lists[:, lists.argmax(1)]) < 1
 
 
 def rank_agreement(a: ArrayLike, b: ArrayLike) -> float:

@@ -38,6 +38,8 @@ def compare_tensor(a: Tensor, b: Tensor, tolerances: Tolerances) -> Outcome:
         outcome = _compare_strings(a, b)
     elif a.dtype.kind in "biu" and b.dtype.kind in "biu":
         outcome = _compare_integers(a, b, tolerances.atol or 0)
+    elif a.dtype.kind in "biu" or b.dtype.kind in "biu":
+        outcome = _compare_floats(a, b, replace(tolerances, rtol=0))
     else:
         outcome = _compare_floats(a, b, tolerances)
     if a.dtype != b.dtype and tolerances.same_dtypes:

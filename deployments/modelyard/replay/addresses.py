@@ -18,14 +18,14 @@ from modelyard.replay.side import Side
 from modelyard.replay.tf_serving import TfServingModel
 
 _TF_SERVING = re.compile(
-    r"(?P<model>.*/v1/models/[^/:]+)(?P<choice>/versions/[0-9]+|/labels/[^/:]+|)"
+    r"(?P<model>(?P<base>.*)/v1/models/[^/:]+)(?P<choice>/versions/[0-9]+|/labels/[^/:]+|)"
     r"(?::(?P<method>predict|classify|regress)|/metadata)?"
 )
 _OPEN_INFERENCE = re.compile(
-    r"(?P<root>.*/v2)/models/(?P<model>[^/]+)(?:/versions/(?P<version>[^/]+))?(?:/infer)?"
+    r"(?P<root>(?P<base>.*)/v2)/models/(?P<model>[^/]+)(?:/versions/(?P<version>[^/]+))?(?:/infer)?"
 )
 _HANDLER = re.compile(
-    r"(?P<root>.*?)/(?:predictions/[^/]+|models/[^/]+/invoke|(?:endpoints/[^/]+/)?invocations"
+    r"(?P<base>.*?)/(?:predictions/[^/]+|models/[^/]+/invoke|(?:endpoints/[^/]+/)?invocations"
     r"|[^/]+/predict)"
 )
 _FORMS = """Give NAME, NAME@VERSION, or a model's own URL:
@@ -44,7 +44,7 @@ def open_side(spelling: str, cluster_url: str, timeout: float) -> Iterator[Side]
     root = str(url.copy_with(raw_path=b"/", fragment=None)) if is_url else cluster_url
     key = os.environ.get(KEY_VARIABLE) or first_key()
     # The cluster's key is not for another server's eyes.
-    is_cluster = _origin(url) == _origin(cluster)
+    is_cluster = not is_url or _is_within(url, cluster)
     with Connection(root, key, timeout, sends_key=is_cluster) as connection:
         try:
             side = _other_server(connection, url) if is_url else ClusterModel(connection, spelling)
@@ -55,6 +55,15 @@ def open_side(spelling: str, cluster_url: str, timeout: float) -> Iterator[Side]
             where = f"in {KEY_VARIABLE}" if is_cluster else "in its URL, as USER:PASSWORD@HOST"
             raise Unauthorized(f"{_origin(url)} needs valid credentials {where}.") from None
         yield side
+
+
+def _is_within(url: httpx.URL, cluster: httpx.URL) -> bool:
+    """One proxy may have both servers behind it, each under a path of its own."""
+    path, base = (one.raw_path.decode().partition("?")[0].rstrip("/") for one in (url, cluster))
+    match = (
+        _TF_SERVING.fullmatch(path) or _OPEN_INFERENCE.fullmatch(path) or _HANDLER.fullmatch(path)
+    )
+    return _origin(url) == _origin(cluster) and match is not None and match["base"] == base
 
 
 def _other_server(connection: Connection, url: httpx.URL) -> Side:
@@ -71,7 +80,7 @@ def _other_server(connection: Connection, url: httpx.URL) -> Side:
             "model's name. End the URL there."
         )
     if match := _HANDLER.fullmatch(path):
-        return HandlerModel(connection, origin, match["root"], path + mark + query)
+        return HandlerModel(connection, origin, match["base"], path + mark + query)
     raise ConfigError(f"{origin}{path}{mark} is no model's address. {_FORMS}")
 
 

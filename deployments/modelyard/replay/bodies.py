@@ -55,19 +55,19 @@ def _content(record: Record, options: RequestOptions) -> tuple[bytes, str]:
         case {"parts": list(parts)} if option_of(record, options, "signature") == HANDLER_SIGNATURE:
             return _as_captured(parts)
         case {"bytes": bytes(file)} | bytes(file) | [bytes(file)]:
-            return file, _type_of(file)
+            return file, type_of(file)
     if is_b64(value):
-        return (file := as_bytes(options.inputs_key[0], value)), _type_of(file)
+        return (file := as_bytes(options.inputs_key[0], value)), type_of(file)
     if options.rows_of and not options.content_type:
         rows = with_json_tensors(tensors_in(record, options, options.rows_of))
         assert isinstance(rows, dict)
         return dump_json(rows if len(rows) > 1 else rows.popitem()[1]), JSON
     if isinstance(value, str):
-        return value.encode(), _type_of(value.encode())
+        return value.encode(), type_of(value.encode())
     return json_text(value), JSON
 
 
-def _type_of(content: bytes) -> str:
+def type_of(content: bytes) -> str:
     """A handler is given JSON parsed and text decoded, and anything else as bytes."""
     if content.startswith(NPY_START):
         return "application/x-npy"

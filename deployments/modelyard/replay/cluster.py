@@ -17,7 +17,7 @@ from modelyard.offline.records import text_of
 from modelyard.replay.bodies import invocation
 from modelyard.replay.requests import (
     RequestOptions,
-    captured,
+    chat_fields,
     documents_in,
     greedy_decoding,
     messages_in,
@@ -99,8 +99,8 @@ class ClusterModel(Side):
         decoding = greedy_decoding(record, options)
         if task == "generate":
             return exchanges.generate(self.name, prompt_in(record, options), logprobs=0, **decoding)
-        messages, tools = messages_in(record, options), captured(record, "tools")
-        return exchanges.chat(self.name, messages, logprobs=True, tools=tools, **decoding)
+        messages, fields = messages_in(record, options), chat_fields(record)
+        return exchanges.chat(self.name, messages, logprobs=True, **fields, **decoding)
 
     def _embeds_text(self, record: Record, options: RequestOptions) -> bool:
         is_text = isinstance(record.fields.get(options.inputs_key[0]), str | bytes)

@@ -87,6 +87,13 @@ def messages_in(record: Record, options: RequestOptions) -> Any:
     return [{"role": "user", "content": text_of(record, options.inputs_key[0])}]
 
 
+def chat_fields(record: Record) -> dict[str, Any]:
+    """What a capture keeps beside the messages, which goes into the prompt too."""
+    return {
+        key: kept for key in ("tools", "chat_template_kwargs") if (kept := captured(record, key))
+    }
+
+
 def greedy_decoding(record: Record, options: RequestOptions) -> Mapping[str, Any]:
     """Greedy whatever the record or the model's defaults say: two samples of one model differ."""
     given = {name: option_of(record, options, name) for name in _REPLAYED}

@@ -61,6 +61,10 @@ def _differences(tally: Tally, neighbours: Result | None, ranking: Result | None
         yield f"The neighbour overlap is {neighbours['overlap']:.4g}, below --min-overlap."
     if ranking and ranking["agreement"] < tolerances.min_rank_agreement:
         yield f"The rank agreement is {ranking['agreement']:.4g}, below --min-rank-agreement."
+    if ranking:
+        changed, queries = ranking["best_changed"], ranking["queries"]
+        if 100 * changed > tally.settings.max_differing * queries:
+            yield f"The best document changed for {changed:,} of {queries:,} queries."
 
 
 def _doubts(tally: Tally, stopped: str | None) -> Iterator[str]:

@@ -13,7 +13,6 @@ from modelyard.cli.compare.result import Result, result_of
 from modelyard.cli.compare.sending import Pair, send_all
 from modelyard.cli.compare.settings import Settings
 from modelyard.cli.compare.tally import Tally
-from modelyard.cli.terminal import printable
 from modelyard.client.connection import Unreachable
 from modelyard.core.errors import (
     ConfigError,
@@ -53,15 +52,20 @@ def run_comparison(a: str, b: str, settings: Settings) -> tuple[Tally, Result]:
             encoding=settings.encoding,
             delimiter=settings.delimiter,
         )
+        counts = [0] * len(files)
 
-        def records(limit: int | None) -> Iterator[Record]:
-            return islice(chain.from_iterable(file.records() for file in files), limit)
+        def counted() -> Iterator[Record]:
+            for number, file in enumerate(files):
+                for record in file.records():
+                    counts[number] += 1
+                    yield record
 
-        total = _check_records(records(settings.limit), sides, tasks, settings)
+        total = _check_records(islice(counted(), settings.limit), sides, tasks, settings)
         if not total:
             raise ConfigError(f"There is no record in {', '.join(file.path for file in files)}.")
-        # No more than were counted: a capture grows with the very requests that this sends.
-        pairs = send_all(sides, tasks, records(total), options, settings.concurrency)
+        # No more of each than were counted: a capture grows with the very requests that this sends.
+        records = chain.from_iterable(map(islice, (file.records() for file in files), counts))
+        pairs = send_all(sides, tasks, records, options, settings.concurrency)
         tally = Tally(settings)
         stopped = _add_all(stack.enter_context(closing(pairs)), total, tally)
     return tally, result_of(tally, sides, stopped)
@@ -71,8 +75,7 @@ def _open(stack: ExitStack, letter: str, spelling: str, settings: Settings) -> S
     try:
         return stack.enter_context(open_side(spelling, settings.url, settings.timeout))
     except ModelyardError as error:
-        message = "\n".join(map(printable, str(error).splitlines()))
-        raise ConfigError(f"{letter}: {message}") from None
+        raise ConfigError(f"{letter}: {error}") from None
 
 
 def _signature_of_bodies(sides: Sequence[Side]) -> Signature | None:

@@ -12,7 +12,7 @@ from modelyard.cli.compare.sending import Pair
 from modelyard.cli.compare.settings import Settings
 from modelyard.comparison import Summary
 from modelyard.comparison.embeddings import neighbour_count, neighbour_overlap
-from modelyard.comparison.scores import rank_agreement
+from modelyard.comparison.scores import has_another_best, rank_agreement
 from modelyard.core.errors import InvalidRequest, TooLarge
 from modelyard.core.tensors import Tensor
 from modelyard.replay.tasks import WITH_TARGETS
@@ -90,7 +90,7 @@ class Tally:
     def ranking(self) -> dict[str, Any] | None:
         """Within each query, where several records share one, or else across the records."""
         lists = [one for one in self.scores.values() if len(one) > 1]
-        queries = len(lists)
+        queries, changed = len(lists), sum(has_another_best(*np.transpose(one)) for one in lists)
         if not lists:
             by_task: dict[str, list[tuple[float, float]]] = defaultdict(list)
             for (task, _), one in self.scores.items():
@@ -99,7 +99,7 @@ class Tally:
         if not lists:
             return None
         agreement = np.mean([rank_agreement(*np.transpose(one)) for one in lists])
-        return {"agreement": float(agreement), "queries": queries}
+        return {"agreement": float(agreement), "queries": queries, "best_changed": changed}
 
     def _keep_for_the_whole(self, pair: Pair, judged: Judged) -> None:
         a, b = judged.a, judged.b
