@@ -1,5 +1,7 @@
 """Expected values are worked out by hand, or by queueing theory, from the server's behaviour."""
 
+import asyncio
+import math
 import random
 import statistics
 
@@ -79,6 +81,44 @@ def test_refusals_are_counted_and_are_in_neither_latency_nor_throughput():
 def test_a_refused_client_waits_as_it_is_told_to():
     level = measure(Server(0.01, room=0, retry_after=1), Load(concurrency=3), 3.5)
     assert (level.errors, level.latency_ms, level.throughput) == ({"429": 12}, None, 0)
+
+
+@pytest.mark.parametrize("load", [Load(concurrency=2), Load(rate=100)])
+def test_a_request_that_hangs_until_its_timeout_does_not_dilute_the_throughput(load):
+    server = Server(0.01)
+
+    async def send(request, run, since, answer=server.send):
+        if request:
+            return await answer(request, run, since)
+        await asyncio.sleep(300)
+        run.add_failure("timeout", "", 300)
+        return 0
+
+    server.send = send
+    level = measure(server, load, 2)
+    assert (level.throughput, level.errors) == (approx(100, rel=0.01), {"timeout": 1})
+
+
+def test_a_wait_after_the_last_refusal_does_not_dilute_the_throughput():
+    server = Server(0.01, room=1, retry_after=1)
+    level = measure(server, Load(concurrency=2), math.inf, range(11))
+    assert (level.answers, level.throughput) == (10, approx(100))
+
+
+def test_a_server_that_hangs_halfway_is_charged_for_the_whole_level():
+    server = Server(0.01)
+
+    async def send(request, run, since, answer=server.send):
+        return await (answer(request, run, since) if request < 100 else asyncio.sleep(300, 0))
+
+    server.send = send
+    assert measure(server, Load(concurrency=1), 2).throughput == approx(50)
+
+
+def test_a_level_with_fewer_requests_than_clients_says_so():
+    levels = [measure(Server(0.01), Load(concurrency=n), math.inf, range(4)) for n in (4, 64)]
+    notes = Findings("m", 1, "embed", "", levels).notes()
+    assert "There were fewer requests than clients at concurrency 64. Raise --requests." in notes
 
 
 def test_clients_can_start_one_by_one_and_stop_with_the_requests():

@@ -108,6 +108,12 @@ def test_a_captures_rows_become_its_requests_again(bench, tmp_path):
     assert {(call.texts, call.top_k) for call in done.calls} == {(("a", "b"), 2), (("c",), 2)}
 
 
+def test_a_captured_chat_keeps_its_templates_variables(bench, tmp_path):
+    record = {"capture": 1, "task": "chat", "inputs": "Hi", "chat_template_kwargs": {"think": 0}}
+    done = bench("writer", "--input", write_lines(tmp_path / "capture.jsonl", record))
+    assert {json.loads(one.prompt.variables).get("think") for one in done.calls} == {0}
+
+
 def test_a_reranker_takes_a_query_with_its_documents(bench, tmp_path):
     file = write_lines(tmp_path / "pairs.jsonl", {"inputs": "q", "targets": ["a", "b"]})
     assert {(c.query, c.texts) for c in bench("reranker", "--input", file).calls} == {
@@ -194,6 +200,10 @@ def test_the_report_has_plots_and_a_models_text_stays_text(bench, tmp_path):
         ("encoder --seconds 1", 2, "cannot go with"),
         ("encoder --poisson", 2, "needs --rate"),
         ("encoder --extra [1]", 2, "--extra"),
+        ("""writer --extra {"n":4}""", 2, "cannot set n"),
+        ("""writer --extra {"max_tokens":4}""", 2, "cannot set max_tokens"),
+        ("split --words 4", 1, "--words does not apply"),
+        ("split --rows 4 --shape x:1,2", 1, "--rows does not apply"),
         ("mixed --shape 1,2", 2, "--shape"),
     ],
 )

@@ -128,3 +128,11 @@ def test_batch_size_is_of_the_level_alone_though_replicas_come_and_go(monkeypatc
     monkeypatch.setattr(server_side, "SETTLE_SECONDS", 0)
     reader = server_side.ServerSide(SimpleNamespace(get=get), "m", "pool:p")
     assert [reader.since_last(), reader.since_last()] == [(4, 3), (None, None)]
+
+
+async def test_a_handlers_own_status_of_success_is_an_answer():
+    async def created(request):
+        return web.Response(status=201)
+
+    run, _ = await sent_to(created)
+    assert (len(run.latencies), run.errors) == (1, {})

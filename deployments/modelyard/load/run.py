@@ -1,5 +1,7 @@
 """What a spell of load measured. All times are in seconds."""
 
+import math
+import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,7 +16,7 @@ class Run:
     """The lists of times, and the tokens, are of successes alone."""
 
     seconds: float = 0.0
-    """From the start to the last answer."""
+    """To the end of sending, or to the last answer. One request's timeout would dwarf the rest."""
     starts: list[float] = field(default_factory=list)
     """When each request was due, in the order of `latencies`."""
     latencies: list[float] = field(default_factory=list)
@@ -41,6 +43,11 @@ class Run:
     @property
     def rate(self) -> float:
         return len(self.latencies) / self.seconds if self.seconds else 0.0
+
+    @property
+    def last_answer(self) -> float:
+        """By the clock of `starts`."""
+        return float(max(map(operator.add, self.starts, self.latencies), default=-math.inf))
 
     @property
     def errors(self) -> dict[str, int]:

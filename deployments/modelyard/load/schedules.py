@@ -33,14 +33,16 @@ async def with_concurrency(
 
     A refused client waits as `Retry-After` tells it to. Clients start over `ramp_seconds`.
     """
-    started = time.perf_counter()
+    started = last_sent = time.perf_counter()
     end = started + seconds
 
     async def keep_sending(delay: float) -> None:
+        nonlocal last_sent
         if delay:
             await asyncio.sleep(delay)
         for request in requests:
-            wait = await send(request, run, time.perf_counter())
+            last_sent = time.perf_counter()
+            wait = await send(request, run, last_sent)
             if time.perf_counter() + wait >= end:
                 return
             if wait:
@@ -51,7 +53,8 @@ async def with_concurrency(
             for number in range(clients):
                 tasks.create_task(keep_sending(ramp_seconds * number / clients))
     finally:
-        run.seconds = time.perf_counter() - started
+        stopped = end if time.perf_counter() >= end else last_sent
+        run.seconds = max(stopped, run.last_answer) - started
 
 
 async def at_rate(
@@ -69,13 +72,13 @@ async def at_rate(
     waits of those that a stall held back, which is called coordinated omission.
     """
     started, seconds, open_requests = time.perf_counter(), count / rate, 0
-    sent = 0
+    sent, last_sent = 0, started
 
     async def send_one(request: Request, due: float) -> None:
-        nonlocal open_requests, sent
-        now, sent = time.perf_counter(), sent + 1
-        run.mean_lag += (max(0, now - due) - run.mean_lag) / sent
-        await send(request, run, min(due, now))
+        nonlocal open_requests, sent, last_sent
+        last_sent, sent = time.perf_counter(), sent + 1
+        run.mean_lag += (max(0, last_sent - due) - run.mean_lag) / sent
+        await send(request, run, min(due, last_sent))
         open_requests -= 1
 
     try:
@@ -96,7 +99,7 @@ async def at_rate(
         # With the last request's share of the time, or more would seem answered than were sent.
         run.seconds = seconds
     finally:
-        run.seconds = max(run.seconds, time.perf_counter() - started)
+        run.seconds = max(run.seconds, max(last_sent, run.last_answer) - started)
 
 
 def _poisson(count: int, chance: random.Random) -> Iterator[float]:

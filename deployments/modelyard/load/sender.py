@@ -66,7 +66,7 @@ class Sender:
             run.add_failure("connection", summarize(error), time.perf_counter() - since)
             return RECONNECT_SECONDS
         seconds, headers = time.perf_counter() - since, response.headers
-        if response.status != 200:
+        if not 200 <= response.status < 300:
             run.add_failure(str(response.status), _message_in(body), seconds)
             wait = headers.get("Retry-After", "")
             return float(wait) if wait.isdecimal() else 0

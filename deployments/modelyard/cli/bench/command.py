@@ -147,9 +147,7 @@ def _workload(connection: Connection, target: Target, plan: Plan) -> Workload:
         except Overloaded:
             pass  # Others are loading it too, which the figures will show.
         return workload
-    raise ConfigError(
-        printable(f"{target.model} took none of the first requests: {causes[0]}.{advice}")
-    )
+    raise ConfigError(f"{target.model} took none of the first requests: {causes[0]}.{advice}")
 
 
 def _measure(runner: Runner, plan: Plan) -> None:

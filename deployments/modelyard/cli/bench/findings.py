@@ -74,6 +74,8 @@ class Findings:
             yield f"{count:,} failed ({kind}) at {_where(failed)}" + (
                 f": {cause}" if cause else "."
             )
+        if idle := self._those(_has_idle_clients):
+            yield f"There were fewer requests than clients at {_where(idle)}. Raise --requests."
         if grew := self._those(lambda level: level.backlog_grew):
             yield f"Latency kept rising at {_where(grew)}: a longer run would show more."
         if self._those(lambda level: level.few_samples and level.answers):
@@ -137,6 +139,11 @@ def figure(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:,.0f}" if value >= 99.95 or value == 0 else f"{value:#.3g}"
+
+
+def _has_idle_clients(level: Level) -> bool:
+    sent = level.answers + sum(level.errors.values())
+    return sent < (level.concurrency or 0) and not level.interrupted
 
 
 def _where(levels: Sequence[Level]) -> str:

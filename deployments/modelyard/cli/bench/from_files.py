@@ -26,6 +26,7 @@ from modelyard.offline.inputs import Record, open_inputs
 from modelyard.offline.inputs.locations import Location, expand
 from modelyard.offline.records import text_of
 from modelyard.replay import requests
+from modelyard.replay.bodies import type_of
 from modelyard.replay.requests import RequestOptions, captured
 from modelyard.replay.tasks import choose_task, shared_tasks
 
@@ -77,7 +78,7 @@ def _of_images(target: Target, locations: Iterable[Location], bad: list[str]) ->
         if not is_image(head := location.head()):
             bad.append(f"{location.path}: is not a JPEG or a PNG")
             continue
-        headers = {"Content-Type": "image/png" if head[1:4] == b"PNG" else "image/jpeg"}
+        headers = {"Content-Type": type_of(head)}
         with location.open_stored() as file:
             yield (
                 "invoke",
@@ -151,7 +152,7 @@ def _completion(target: Target, task: str, record: Record, options: RequestOptio
     decoding.pop("echo", None)
     if (alternatives := decoding.pop("logprobs", None)) is not None:
         decoding |= {"logprobs": True, "top_logprobs": alternatives}
-    decoding |= {"tools": tools} if (tools := captured(record, "tools")) else {}
+    decoding |= requests.chat_fields(record)
     return partial(_marked_chat, target, requests.messages_in(record, options), decoding)
 
 

@@ -103,6 +103,10 @@ def _tensors(target: Target, chance: random.Random) -> Iterator[Workload]:
     asked = target.asked
     signature = find_signature(target.side.signatures, asked.signature)
     specs, details = _inputs(target, signature), target.details[signature.name]
+    if asked.words and all(spec.dtype != STRING for spec in specs):
+        raise ConfigError(f"--words does not apply to {target.model!r}, which takes no text.")
+    if asked.rows and all(spec.name in asked.shapes for spec in specs):
+        raise ConfigError("--rows does not apply where every input has a --shape.")
     example = (details.get("example") or {}).get("inputs", {})
     numbers = np.random.default_rng(chance.getrandbits(64))
 

@@ -172,5 +172,6 @@ def _fields(text: str | None) -> dict[str, Any]:
     except (ValueError, RecursionError):
         fields = None
     _require(isinstance(fields, dict), "--extra", """should be like '{"temperature": 0}'""")
-    _require("model" not in fields, "--extra", "cannot name another model")
+    for name in ("model", "max_tokens", "n"):
+        _require(name not in fields, "--extra", f"cannot set {name}, which the report relies on")
     return dict(fields)
