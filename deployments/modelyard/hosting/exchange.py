@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modelyard.core import calls
-from modelyard.core.generation import Conversation
+from modelyard.core.generation import Conversation, Piece
 from modelyard.core.tensors import Tensor
 from modelyard.hosting.loaded_model import LoadedModel
 
@@ -17,6 +17,9 @@ _TASKS: dict[type, str] = {
     calls.TagCall: "tag",
     calls.ScoreCall: "score",
 }
+# As Python objects.
+_TOKEN_BYTES = 40
+_LOGPROB_BYTES = 100
 
 
 class Exchange(NamedTuple):
@@ -43,7 +46,14 @@ class Exchange(NamedTuple):
                 return self.call.size + indices.size + scores.size
             case calls.Prediction(outputs):
                 return self.call.size + sum(tensor.size for tensor in outputs.values())
+            case calls.Completions(pieces):
+                return self.call.size + sum(map(_piece_bytes, pieces))
         return self.call.size
+
+
+def _piece_bytes(piece: Piece) -> int:
+    logprobs = sum(1 + len(one.top or ()) for one in piece.logprobs)
+    return len(piece.text) + _TOKEN_BYTES * len(piece.token_ids) + _LOGPROB_BYTES * logprobs
 
 
 def similarities(answer: calls.Embeddings | calls.PairScores) -> Tensor:
