@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from modelyard.core.contracts import TextInterface
 from modelyard.core.errors import InvalidRequest
 from modelyard.core.signatures import Signature, TensorSpec
 from modelyard.hosting.examples import find_examples
@@ -40,6 +41,17 @@ def test_nothing_runs_where_there_is_no_choice_or_a_run_may_leave_a_trace():
     assert example_for(None, (), stateful=True) == ((), True, 0)
     assert example_for((None, 3, None, None), (), stateful=True) == ((1, 3, 224, 224), True, 0)
     assert example_for((None, None), (1, 24), reset=lambda: None) == ((1, 1), True, 0)
+    assert example_for((None, None), (1, 24), language=object()) == ((1, 1), True, 0)
+
+
+def test_an_example_that_cannot_be_made_fails_no_load_and_costs_no_other_signature_its_own():
+    def encode(texts, truncate):
+        raise KeyError("sentence")
+
+    spec = TensorSpec("x", "float32", (None, 5))
+    signatures = {name: Signature(name, (spec,), ()) for name in ("text", "plain")}
+    text = TextInterface("embed", "text", "y", encode)
+    assert find_examples(SimpleNamespace(signatures=signatures, text=text), {}).keys() == {"plain"}
 
 
 def test_a_model_with_split_traffic_offers_what_each_version_can_do():

@@ -25,8 +25,9 @@ def find_examples(runtime: TensorRuntime, answered: dict[str, Tensors]) -> dict[
     """Call it before the runtime serves. `answered` has what ran, by signature, and gains more."""
     examples = {}
     for name, signature in runtime.signatures.items():
-        if example := _example(runtime, signature, answered):
-            examples[name] = example
+        with suppress(Exception):  # A model serves as well without one.
+            if example := _example(runtime, signature, answered):
+                examples[name] = example
     return examples
 
 
@@ -97,4 +98,6 @@ def _has_free_size(spec: TensorSpec) -> bool:
 def _may_run(runtime: TensorRuntime, signature: Signature) -> bool:
     """A run must leave no trace, which is not known of a user's own code."""
     is_users_code = any(hasattr(runtime, name) for name in ("reset", "unhooked", "is_proven"))
-    return not (signature.stateful or is_users_code)
+    # A TFLite GPT-2 would make a second copy of its weights, and keep it.
+    is_language_model = getattr(runtime, "language", None) is not None
+    return not (signature.stateful or is_users_code or is_language_model)
