@@ -23,10 +23,10 @@ PIPELINES = {
                     "truncate": True,
                 },
             },
-            # Named as a stage of Server-Timing is.
-            "total": {"model": "faces", "call": "predict", "args": {"inputs": "${inputs.pixels}"}},
+            # Named as a stage of Server-Timing is, but for its case.
+            "Total": {"model": "faces", "call": "predict", "args": {"inputs": "${inputs.pixels}"}},
         },
-        "outputs": {"best": "${ranking.best}", "sum": "${total.outputs}"},
+        "outputs": {"best": "${ranking.best}", "sum": "${Total.outputs}"},
     }
 }
 

@@ -42,7 +42,7 @@ def test_a_pipelines_inputs_are_filled_in_by_how_its_steps_use_them(page):
     page.goto("./#pipelines")
     output = run(page.get_by_role("tabpanel"))
     assert json.loads(output.locator("pre").text_content())["sum"] == {"y": [[3 * 48 * 48]]}
-    expect(output.locator("th")).to_contain_text(["ranking", "total"])
+    expect(output.locator("th")).to_contain_text(["ranking", "Total"])
     expect(output.locator(".reading")).to_have_text([re.compile(r"^[\d.]+ m?s$")] * 2)
 
 

@@ -13,7 +13,7 @@ export function timingsOf(response) {
 
 /** A pipeline's step that shares its name with a stage is marked in the header. */
 export const stepSeconds = (timings, name) =>
-  timings.get([...STAGES, "total"].includes(name) ? `step.${name}` : name);
+  timings.get([...STAGES, "total"].includes(name.toLowerCase()) ? `step.${name}` : name);
 
 export function stagesOf(response) {
   const timings = timingsOf(response);
