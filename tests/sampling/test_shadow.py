@@ -227,7 +227,8 @@ async def test_an_unhealthy_candidate_counts_only_if_it_has_traffic(serve, put, 
         served.replicas[0].check_health()
 
 
-async def test_copies_are_dropped_while_a_batchful_of_requests_is_open(serve, put):
+async def test_copies_are_dropped_while_a_batchful_of_requests_is_open(serve, put, monkeypatch):
+    monkeypatch.setattr(pressure, "RECENT_SECONDS", 600)
     put(1, adds(1))
     candidate = put(2, adds(1))
     served = serve(shadow=EVERY, max_batch_size=8)
@@ -312,7 +313,8 @@ async def test_scores_are_compared(serve, put):
     assert (await served.until("shadow", agreed=1))["measures"]["score"]["worst_score_error"] == 0
 
 
-async def test_a_running_copy_is_cancelled_when_the_load_comes(serve, put):
+async def test_a_running_copy_is_cancelled_when_the_load_comes(serve, put, monkeypatch):
+    monkeypatch.setattr(pressure, "RECENT_SECONDS", 600)
     put(1, letters(CountingModel(4)))
     candidate = put(2, letters(model := CountingModel(4)))
     served = serve("gpt2", shadow=EVERY, max_batch_size=4)
