@@ -283,9 +283,10 @@ async def test_a_stuck_disk_holds_up_no_request_and_little_waits(start, monkeypa
 async def test_a_short_prompts_completion_counts_toward_the_bytes_that_may_wait(start, monkeypatch):
     go = threading.Event()
     monkeypatch.setattr(CaptureFiles, "append", lambda *_: go.wait(60))
-    monkeypatch.setattr(capture, "MOST_WAITING_BYTES", 500)
+    monkeypatch.setattr(capture, "MOST_WAITING_BYTES", 3500)  # Three such calls alone would fit.
     served = start(EngineRuntime(CountingModel(2), ByteTokenizer(), "cpu"), "gpt2")
     for _ in range(3):
         await served.post("/v1/completions", model="m", prompt="a", max_tokens=10)
+    dropped = (await served.status())["capture"]["dropped"]
     go.set()
-    await served.until("capture", dropped=2, written=1)
+    assert dropped == 1
