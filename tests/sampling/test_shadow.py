@@ -194,11 +194,11 @@ async def test_a_hung_candidate_neither_ends_the_replica_nor_keeps_it_from_closi
     serve, put, monkeypatch
 ):
     live, candidate = put(1, adds(1)), put(2, Slow())
-    served = serve(shadow=EVERY, limits={"deadline_seconds": 0.05})
+    served = serve(shadow=EVERY, limits={"deadline_seconds": 1})
     await served.answer([call_of(SLOW)])
     await served.until("shadow", failed=1, last_failure="DeadlineExceeded")
     monkeypatch.setattr("modelyard.serve.predictor.LEAST_HANG_SECONDS", 0)
-    hung = "Version 2 has stopped working: A batch has run for over 0.05 s."
+    hung = "Version 2 has stopped working: A batch has run for over 1 s."
     await served.until("shadow", error=hung)
     served.replicas[0].check_health()
 
