@@ -225,7 +225,11 @@ def test_a_wrong_key_and_a_cluster_that_is_down_say_what_to_do(bench, monkeypatc
     assert "MODELYARD_API_KEY" in refused.err
 
 
-def test_ctrl_c_reports_what_was_measured(bench, monkeypatch):
+def test_ctrl_c_reports_what_was_measured(bench, monkeypatch, request):
+    # A shell starts background jobs with SIGINT ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     async def send(sender, post, run, since, real=Sender.send):
         if len(run.latencies) == 3:
             signal.raise_signal(signal.SIGINT)

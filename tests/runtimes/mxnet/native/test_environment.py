@@ -17,11 +17,12 @@ from modelyard.runtimes.mxnet.native.environment import find_interpreter
 from tests.fixtures.mxnet_models import EXAMPLE
 
 BUILDER = """
-import sys, time
+import sys, time, types
 from modelyard.core.contracts import LoadOptions
 from modelyard.runtimes.isolation import environments
 from modelyard.runtimes.mxnet.native import environment
 environment.REQUIREMENTS, environment.SYSTEM_LIBRARIES = ("--no-index", sys.argv[1]), {}
+environment.sys = types.SimpleNamespace(version_info=(3, 11, 0))
 if "hang" in sys.argv:
     environments.install = lambda *_: time.sleep(60)
 print(environment.find_interpreter(LoadOptions(progress=print)))
@@ -50,6 +51,8 @@ def wheel(tmp_path, monkeypatch):
     monkeypatch.delenv("MODELYARD_MXNET_PYTHON", raising=False)
     monkeypatch.setattr(environment, "REQUIREMENTS", ("--no-index", path))
     monkeypatch.setattr(environment, "SYSTEM_LIBRARIES", {})
+    # The stand-in runs on any Python, so no other is looked for.
+    monkeypatch.setattr(environment, "sys", SimpleNamespace(version_info=(3, 11, 0)))
     return path
 
 
