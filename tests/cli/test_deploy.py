@@ -8,9 +8,11 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
+from modelyard.cli.deploy.outcomes import ingress_outcome
 from modelyard.cli.deploy.plan import make_plan, stages
 from modelyard.cli.main import app
 from modelyard.config.file import ConfigFile
+from modelyard.serve.deployments import Deployed, ServeReplica
 from tests.fixtures.cluster import config_of_applications, config_with, free_port
 from tests.fixtures.tfhub_server import http_server
 
@@ -152,3 +154,12 @@ def test_without_a_cluster(tmp_path):
     arguments = ["deploy", str(tmp_path / "c.yaml"), "--address", f"127.0.0.1:{free_port()}"]
     result = CliRunner().invoke(app, arguments)
     assert (result.exit_code, "Start the cluster, or pass --address" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(("is_current", "state"), [(False, "open"), (True, "done")])
+def test_the_ingress_is_not_replaced_until_its_old_replica_has_gone(is_current, state):
+    replicas = {
+        "new": ServeReplica("RUNNING", "node", True),
+        "leaving": ServeReplica("STOPPING", "node", is_current),
+    }
+    assert ingress_outcome(Deployed("modelyard", "_ingress", None, "2", replicas)).state == state

@@ -19,6 +19,9 @@ def ingress_outcome(ingress: Deployed) -> Outcome:
         return Outcome(f"failed: {ingress.failure}", "failed")
     if ingress.is_changing or not ingress.running:
         return Outcome("starting")
+    # The proxy may still send it a request, for a pipeline whose model is to be removed next.
+    if any(not ingress.replicas[name].is_current for name in ingress.stopping):
+        return Outcome("draining")
     return Outcome("ready", "done")
 
 
