@@ -29,9 +29,9 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_runtest_setup(item):
-    """Ray's workers run at a niceness of 15, so tests beside a cluster would starve it."""
+    """Ray's workers, at a niceness of 15, go first: a cluster uses CPU while it lasts."""
     if "PYTEST_XDIST_WORKER" in os.environ and not item.nodeid.startswith(STARTS_RAY):
-        os.nice(max(0, 15 - os.nice(0)))
+        os.nice(max(0, 17 - os.nice(0)))
 
 
 @pytest.fixture(scope="session")

@@ -64,7 +64,8 @@ def test_released_functions_and_classes_take_the_calls_that_they_took():
             except (ImportError, AttributeError):
                 broken.append(f"{module}: {name} is gone")
                 continue
-            if not takes_the_same_calls(listed.split(), now):
+            # An enumeration's parameters are Python's own, and changed in 3.12.
+            if now != ["*values"] and not takes_the_same_calls(listed.split(), now):
                 broken.append(f"{module}: {name}({listed}) is now ({' '.join(now)})")
     assert not broken, "\n".join(broken)
 

@@ -1,5 +1,6 @@
 """Guards a model against files that are replaced or deleted, during its load or after it."""
 
+import ctypes
 import os
 import shutil
 import tempfile
@@ -9,6 +10,8 @@ from pathlib import Path
 from typing import IO
 
 from modelyard.core.errors import LoadError, summarize
+
+_CLOSE_ON_EXEC = 1
 
 
 class PrivateCopy:
@@ -24,7 +27,7 @@ class PrivateCopy:
             try:
                 self._file = _filled(tempfile.TemporaryFile(), original)  # noqa: SIM115
             except OSError:  # The disk is full or read-only, so the copy costs memory.
-                self._file = _filled(os.fdopen(os.memfd_create("model"), "w+b"), original)
+                self._file = _filled(_file_in_memory(), original)
         except OSError as error:
             raise LoadError(
                 f"Cannot copy {original}: {summarize(error)}",
@@ -57,6 +60,14 @@ class FileStamps:
                     f"{path.name} changed while the model was loading",
                     "Load it again once its files are all in place.",
                 )
+
+
+def _file_in_memory() -> IO[bytes]:
+    # conda's builds of Python have no `os.memfd_create`.
+    libc = ctypes.CDLL(None, use_errno=True)
+    if (descriptor := libc.memfd_create(b"model", _CLOSE_ON_EXEC)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return os.fdopen(descriptor, "w+b")
 
 
 def _filled(copy: IO[bytes], original: Path) -> IO[bytes]:

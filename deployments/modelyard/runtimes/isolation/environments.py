@@ -99,7 +99,8 @@ def run_step(
     try:
         result = subprocess.run(
             command,
-            env=variables or isolated_variables(),
+            # uv would break its message over several lines.
+            env={**(variables or isolated_variables()), "UV_NO_WRAP": "1"},
             cwd=folder,  # Away from any project whose uv settings would apply.
             stdin=subprocess.DEVNULL,
             capture_output=True,
