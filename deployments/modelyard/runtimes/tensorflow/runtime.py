@@ -7,6 +7,7 @@ from pathlib import Path
 
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
+from tensorflow.python.framework.ops import dismantle_graph
 
 from modelyard.core.contracts import LoadOptions, Progress, TensorRuntime, TextInterface
 from modelyard.core.errors import LoadError
@@ -146,3 +147,5 @@ class TensorFlowRuntime:
         self._runs.clear()
         self.hints.clear()
         self._session.close()
+        # Its operations refer back to it, so it would keep its constants until a full collection.
+        dismantle_graph(self._session.graph)
