@@ -31,7 +31,7 @@ WIDTH = 128
 ROW = np.linspace(-1, 1, WIDTH, dtype=np.float32)
 BODY = orjson.dumps({"instances": [ROW.tolist()]})
 MOST_GROWTH_MB = 100
-MISSES = 30
+MISSES = 100
 HOT = 3
 """Under Zipf traffic, this many of the most wanted models are never evicted."""
 

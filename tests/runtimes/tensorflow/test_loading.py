@@ -1,6 +1,8 @@
+import gc
 import shutil
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from modelyard.core.contracts import LoadOptions
 from modelyard.core.errors import LoadError
+from modelyard.runtimes.registry import RUNTIMES
 from modelyard.runtimes.tensorflow.devices import session_config
 from tests.fixtures.saved_models import counter, half_plus_two, save_tf1, tf1_hub_module
 from tests.fixtures.use_model import use_saved_model
@@ -44,6 +47,20 @@ def test_a_missing_or_truncated_file_is_named_in_one_line(load, tmp_path, model,
     assert str(folder) in str(caught.value)
     assert "\n" not in str(caught.value)
     assert "Graph execution error" not in str(caught.value)
+
+
+@pytest.mark.parametrize("model", [half_plus_two, counter, tf1_hub_module])
+def test_a_closed_models_graph_is_freed_without_a_collection(model):
+    folder = model()
+    gc.disable()
+    try:
+        runtime = RUNTIMES["tensorflow"].load(folder, LoadOptions())
+        graph = weakref.ref(runtime._session.graph)
+        runtime.close()
+        del runtime
+        assert graph() is None
+    finally:
+        gc.enable()
 
 
 def test_a_missing_asset_is_named(load, tmp_path):
