@@ -129,7 +129,7 @@ def test_a_failure_is_counted_and_logged_with_its_requests_id(cluster):
     before = cluster.metric("errors_total", model="gpt2", kind="InvalidRequest")
     response = cluster.http.post("/v1/embeddings", json={"model": "gpt2", "input": "a"})
     request_id = response.headers["X-Request-ID"]
-    assert UUID(request_id).version == 4
+    assert (UUID(request_id).version, str(UUID(request_id))) == (4, request_id)
     assert cluster.metric("errors_total", model="gpt2", kind="InvalidRequest") == before + 1
     wait_until(lambda: re.search(f"{request_id}.* embed on gpt2 failed", cluster.log), 20)
 

@@ -5,15 +5,9 @@ import copy
 import logging
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import (
-    AbstractAsyncContextManager,
-    aclosing,
-    contextmanager,
-    nullcontext,
-    suppress,
-)
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from modelyard.config.applications import pool_label
 from modelyard.config.defaults import default_fields
@@ -41,6 +35,9 @@ ATTEMPTS = 4
 FIRST_LONE_ATTEMPT = 2
 # Time for Serve's router to learn that the replica is gone.
 RETRY_PAUSE_SECONDS = 0.5
+
+AnyCall = TypeVar("AnyCall", bound=Call)
+Awaited = Callable[..., Awaitable[Any]]
 
 
 class Route:
@@ -82,7 +79,7 @@ class Route:
             self._waits.interrupt()
 
     async def call(self, operation: str, make_call: Callable[[], Call]) -> Any:
-        with self._counted(operation) as record, self._queue_place(call := make_call()):
+        with self._admitted(operation, make_call) as (call, record):
             answer, record.version = await self._before(
                 self._deadline(), self._send_until_answered, call, record
             )
@@ -92,7 +89,7 @@ class Route:
 
     async def stream(self, make_call: Callable[[], GenerateCall]) -> AsyncGenerator[Completions]:
         deadline = self._deadline()
-        with self._counted("generate") as record, self._queue_place(call := make_call()):
+        with self._admitted("generate", make_call) as (call, record):
             async with aclosing(self._stream_until_finished(call, record)) as parts:
                 while part := await self._before(deadline, anext, parts, None):
                     record.version = part.version
@@ -102,8 +99,7 @@ class Route:
         for number in range(ATTEMPTS):
             attempt = record.begin_attempt()
             try:
-                async with self._turn(number):
-                    reply = await self._coalescer.send(call)
+                reply: Reply = await self._in_turn(number, self._coalescer.send, call)
                 attempt.note_answer(reply.stages if isinstance(reply, TimedReply) else None)
                 return reply
             except ReplicaLost:
@@ -120,8 +116,7 @@ class Route:
             try:
                 async with aclosing(self._backend.stream(progress.remainder())) as parts:
                     # Only its start is taken in turn, or a slow reader would hold up the others.
-                    async with self._turn(number):
-                        part = await anext(parts, None)
+                    part = await self._in_turn(number, anext, parts, None)
                     while part:
                         attempt.note_answer(part.stages)
                         yield progress.record(part)
@@ -135,8 +130,14 @@ class Route:
                 return
         raise self._out_of_attempts()
 
-    def _turn(self, attempt: int) -> AbstractAsyncContextManager[None]:
-        return self._lone_attempt if attempt >= FIRST_LONE_ATTEMPT else nullcontext()
+    def _in_turn(self, attempt: int, function: Awaited, *arguments: object) -> Awaitable[Any]:
+        if attempt < FIRST_LONE_ATTEMPT:
+            return function(*arguments)
+        return self._alone(function, *arguments)
+
+    async def _alone(self, function: Awaited, *arguments: object) -> Any:
+        async with self._lone_attempt:
+            return await function(*arguments)
 
     async def _pause(self, attempt: Attempt) -> None:
         attempt.lost = time.monotonic()
@@ -149,10 +150,19 @@ class Route:
         )
 
     @contextmanager
-    def _counted(self, operation: str) -> Iterator[CallRecord]:
+    def _admitted(
+        self, operation: str, make_call: Callable[[], AnyCall]
+    ) -> Iterator[tuple[AnyCall, CallRecord]]:
+        """Gives the call a place in the queue, and counts how it ends."""
         record = CallRecord(self.name, operation)
         try:
-            yield record
+            call = make_call()
+            self._take_place(size := call.size)
+            try:
+                yield call, record
+            finally:
+                self.open_requests -= 1
+                self._open_bytes -= size
             record.succeeded = True
         except Exception as error:
             record.error = error_kind(error)
@@ -169,20 +179,14 @@ class Route:
             if record.error:
                 metrics.ERRORS.labels(*labels, record.error).inc()
 
-    @contextmanager
-    def _queue_place(self, call: Call) -> Iterator[None]:
-        limits, size = self._limits, call.size
+    def _take_place(self, size: int) -> None:
+        limits = self._limits
         if self.open_requests >= limits.max_queued_requests:
             raise self._full(f"{self.open_requests} requests", "max_queued_requests")
         if self.open_requests and self._open_bytes + size > limits.max_queued_bytes:
             raise self._full(f"{self._open_bytes:,} bytes", "max_queued_bytes")
         self.open_requests += 1
         self._open_bytes += size
-        try:
-            yield
-        finally:
-            self.open_requests -= 1
-            self._open_bytes -= size
 
     def _full(self, waiting: str, setting: str) -> Overloaded:
         return Overloaded(
@@ -193,9 +197,7 @@ class Route:
     def _deadline(self) -> float:
         return asyncio.get_running_loop().time() + self._limits.deadline_seconds
 
-    async def _before(
-        self, deadline: float, function: Callable[..., Awaitable[Any]], *arguments: object
-    ) -> Any:
+    async def _before(self, deadline: float, function: Awaited, *arguments: object) -> Any:
         if self._refusal is None:
             with suppress(TimeoutError):
                 return await self._waits.wait(function(*arguments), deadline)

@@ -4,8 +4,8 @@ import logging
 import math
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -109,15 +109,13 @@ class ModelHost(Generic[Model]):
             return f"Version {number} has not loaded yet."
         return f"Version {number} is not in {redact(self._config.source)}."
 
-    @contextmanager
-    def lease(self, choice: VersionChoice) -> Iterator[Model]:
+    def lease(self, choice: VersionChoice) -> AbstractContextManager[Model]:
         """A version that stays loaded until the block ends, even if it is replaced meanwhile."""
-        with self._leases.lease(lambda: [self._serving[self._choose(choice)]]) as (model,):
-            yield model
+        return self._leases.lease(lambda: self._serving[self._choose(choice)])
 
     def hold(self, model: Model | None = None) -> AbstractContextManager[list[Model]]:
         """Keeps a leased model loaded for longer, or else all of them, the replaced ones too."""
-        return self._leases.lease(
+        return self._leases.hold(
             lambda: [one for one in self._leases.every() if model is None or one.model is model]
         )
 

@@ -24,6 +24,23 @@ class LoadedVersion(Generic[Model]):
     leases: int = 0
 
 
+class Lease(Generic[Model]):
+    """A class, since every call takes one, and `contextmanager` costs several times as much."""
+
+    def __init__(self, lock: threading.Lock, choose: Callable[[], LoadedVersion[Model]]) -> None:
+        self._lock, self._choose = lock, choose
+
+    def __enter__(self) -> Model:
+        with self._lock:
+            self._held = self._choose()
+            self._held.leases += 1
+        return self._held.model
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._held.leases -= 1
+
+
 class Leases(Generic[Model]):
     """One thread at a time changes the versions; any may lease them."""
 
@@ -42,9 +59,13 @@ class Leases(Generic[Model]):
     def every(self) -> list[LoadedVersion[Model]]:
         return [*self.serving.values(), *self._retired]
 
-    @contextmanager
-    def lease(self, choose: Callable[[], list[LoadedVersion[Model]]]) -> Iterator[list[Model]]:
+    def lease(self, choose: Callable[[], LoadedVersion[Model]]) -> Lease[Model]:
         """No version is replaced while `choose` runs."""
+        return Lease(self._lock, choose)
+
+    @contextmanager
+    def hold(self, choose: Callable[[], list[LoadedVersion[Model]]]) -> Iterator[list[Model]]:
+        """The same, for several."""
         with self._lock:
             held = choose()
             for loaded in held:

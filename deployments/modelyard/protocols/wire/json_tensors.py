@@ -31,6 +31,8 @@ def as_bytes(field: str, value: Any) -> bytes:
 
 def tensor_from_json(field: str, value: object) -> Tensor:
     """In the widest dtype of the tokens' own kind: `1` is an integer, and `1.0` is not."""
+    if isinstance(value, list) and (kinds := set(map(type, value))) <= {int, float}:
+        return _numbers(field, value, kinds)
     try:
         items = np.array(value, dtype=object)
     except ValueError:
@@ -46,9 +48,13 @@ def tensor_from_json(field: str, value: object) -> Tensor:
     if not kinds <= {int, float}:
         found = ", ".join(sorted("null" if k is type(None) else k.__name__ for k in kinds))
         raise InvalidRequest(f"{field}: should be all numbers, strings or booleans, got {found}")
+    return _numbers(field, items, kinds)
+
+
+def _numbers(field: str, items: list[object] | Tensor, kinds: set[type]) -> Tensor:
     for dtype in (np.int64, np.uint64, np.float64) if kinds == {int} else (np.float64,):
         try:
-            return items.astype(dtype)
+            return np.array(items, dtype)
         except OverflowError:
             continue
     raise InvalidRequest(f"{field}: holds a number too large for any type")
@@ -63,7 +69,7 @@ def tensor_to_json(tensor: Tensor, *, binary: bool = False) -> object:
         tensor = tensor.astype(np.float32)
     if tensor.dtype.kind not in "biuf":
         raise Unsupported(f"JSON cannot carry a tensor of {tensor.dtype.name}.")
-    if tensor.dtype.kind == "f" and not np.isfinite(tensor).all():
+    if tensor.dtype.kind == "f" and np.count_nonzero(np.isfinite(tensor)) < tensor.size:
         # orjson would write null.
         return orjson.Fragment(json.dumps(tensor.tolist(), separators=(",", ":")))
     return np.ascontiguousarray(tensor) if tensor.ndim else tensor[()]
