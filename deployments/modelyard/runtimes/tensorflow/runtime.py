@@ -147,5 +147,8 @@ class TensorFlowRuntime:
         self._runs.clear()
         self.hints.clear()
         self._session.close()
-        # Its operations refer back to it, so it would keep its constants until a full collection.
-        dismantle_graph(self._session.graph)
+        # Its parts refer back to it, so it would keep its constants until a full collection.
+        graph = self._session.graph
+        for key in graph.get_all_collection_keys():
+            graph.clear_collection(key)
+        dismantle_graph(graph)
