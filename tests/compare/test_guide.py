@@ -75,15 +75,12 @@ class Reader:
             case ["modelyard", "up" | "deploy" as name]:
                 return getattr(self.cluster, name)()
             case ["modelyard", *arguments]:
-                if "captures/ranker" in arguments:
-                    wait_until(
-                        lambda: any(p.stat().st_size for p in Path().glob("captures/*/*.jsonl"))
-                    )
                 env = {"MODELYARD_URL": getattr(self.cluster, "url", None)}
                 run = CliRunner().invoke(app, arguments, env=env, catch_exceptions=False)
                 assert run.exit_code == 0, run.output
                 return run.stdout
             case ["cp", "-r", source, target]:
+                wait_until(lambda: any(file.stat().st_size for file in Path(source).iterdir()))
                 return shutil.copytree(source, target)
             case ["curl", url, "-d", body]:
                 url = url.replace("localhost:8000", self.cluster.url)
