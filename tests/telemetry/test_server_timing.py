@@ -98,10 +98,12 @@ async def test_waiting_behind_another_request_is_queueing(yard):
     # One waits in the replica, and the others in the coalescer.
     others = asyncio.gather(*(yard.embed() for _ in range(4)))
     await yard.until_open("double", 5)
-    await asyncio.sleep(0.05)
+    await asyncio.sleep(0.2)
     yard.double.may_run.set()
-    assert timing(await first).compute >= 50
-    assert all(timing(response).queue >= 50 for response in await others)
+    assert timing(await first).compute >= 200
+    for taken in map(timing, await others):
+        # The one in the replica may be tokenised during the sleep.
+        assert taken.queue >= max(200 - taken.preprocess, 50)
 
 
 async def test_waiting_for_a_slot_is_queueing(yard):
@@ -146,7 +148,8 @@ async def test_attempts_on_replicas_that_died_are_shown_apart(yard):
 async def test_time_without_an_answer_is_not_called_queueing(start):
     yard = start(deadline_seconds=0.2)
     taken = timing(await (await yard.hold(yard.embed())), 504, ["unanswered"])
-    assert taken.unanswered >= 199
+    # The deadline runs from just before the call is sent.
+    assert taken.unanswered >= max(199 - taken.read, 100)
     assert taken.queue == taken.compute == 0
 
 
