@@ -31,7 +31,6 @@ WIDTH = 128
 ROW = np.linspace(-1, 1, WIDTH, dtype=np.float32)
 BODY = orjson.dumps({"instances": [ROW.tolist()]})
 MOST_GROWTH_MB = 100
-MISSES = 100
 HOT = 3
 """Under Zipf traffic, this many of the most wanted models are never evicted."""
 
@@ -169,17 +168,16 @@ def zipf_traffic(cluster, client, options):
     return not load.failures and late - early < MOST_GROWTH_MB
 
 
-def misses(cluster, client, peer, folder):
+def misses(what, numbers, client, peer, folder):
     """Into a full pool, so that each also evicts a model."""
-    asleep = [name for name, model in cluster.status().items() if model["state"] == "sleeping"]
     client.reconnect()
     timings = [
-        (client.seconds(int(name[1:])), *peer.submit(seconds_to_load, folder / name).result())
-        for name in asleep[-MISSES:]
+        (client.seconds(number), *peer.submit(seconds_to_load, folder / f"m{number}").result())
+        for number in numbers
     ]
     miss, ours, theirs = map(median_ms, zip(*timings, strict=True))
     print(
-        f"A miss: {miss:.1f} ms; the runtime in a warm process {ours:.1f} ms, {miss / ours:.2f}x; "
+        f"{what}: {miss:.1f} ms; the runtime in a warm process {ours:.1f} ms, {miss / ours:.2f}x; "
         f"tf.saved_model.load {theirs:.1f} ms, {miss / theirs:.2f}x"
     )
     return miss / ours < 2
@@ -192,13 +190,14 @@ def main():
     parser.add_argument("--room", type=int, default=100)
     parser.add_argument("--clients", type=int, default=4)
     options = parser.parse_args()
-    expected = [np.tanh(ROW @ weights(number)) for number in range(options.models)]
+    count = options.models + 2 * options.room
+    expected = [np.tanh(ROW @ weights(number)) for number in range(count)]
     with (
         tempfile.TemporaryDirectory() as scratch,
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as peer,
     ):
         folder = Path(scratch)
-        peer.submit(write_models, folder, options.models).result()
+        peer.submit(write_models, folder, count).result()
         peer.submit(seconds_to_load, folder / "m0").result()
         dedicated = {"type": "tensorflow", "source": str(folder / "m0"), "max_replicas": 1}
         config = config_of_applications({"dedicated": dedicated})
@@ -216,8 +215,13 @@ def main():
             client.reconnect()
             client.seconds(0)  # The new worker imports TensorFlow.
             is_steady = zipf_traffic(cluster, client, options)
-            is_quick = misses(cluster, client, peer, folder)
-    sys.exit(0 if fits and is_steady and is_quick else 1)
+            # No request has named these yet. The second time, each has been evicted by the rest.
+            unused = range(options.models, len(expected))
+            are_quick = [
+                misses(what, unused, client, peer, folder)
+                for what in ("A miss, at a model's first load", "A miss, after its eviction")
+            ]
+    sys.exit(0 if fits and is_steady and all(are_quick) else 1)
 
 
 if __name__ == "__main__":

@@ -58,6 +58,24 @@ async def test_the_least_recently_used_idle_model_goes_and_none_goes_under_a_req
     assert len(yard.loaded) <= 3
 
 
+async def test_a_small_model_keeps_its_size_over_an_eviction_but_not_over_new_files(yard):
+    async def size_after_eviction():
+        await yard.ask("large")
+        assert yard.loaded == {"large"}
+        await yard.ask("small")
+        return yard.report.models["small"].bytes
+
+    yard.write("small", mebibytes=3)
+    yard.write("large", mebibytes=30)
+    await yard.start(max_memory="32MiB")
+    first, *later = [await size_after_eviction() for _ in range(3)]
+    assert 3 * MIB <= first < 4 * MIB
+    assert all(first <= size < 4 * MIB for size in later)
+    yard.write("small", adds=2, mebibytes=1)
+    await yard.until(lambda: yard.report.models["small"].bytes < 2 * MIB)
+    assert await yard.ask("small") == 3
+
+
 async def test_a_child_process_counts_and_a_framework_does_not(yard):
     (yard.scratch / "library.py").write_text("table = b'x' * 80 * 2**20")
     yard.write("imports", imports="library", starts_a_framework=True, mebibytes=10)

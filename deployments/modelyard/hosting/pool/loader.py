@@ -86,7 +86,7 @@ class Loader:
                 config = self.config.model(name, str(entry.type))
                 order = Order(
                     *(next(self._keys), name, config, self.limits, self.gpu),
-                    *(pool_label(self.pool), entry.files.largest_bytes),
+                    *(pool_label(self.pool), entry.files.largest_bytes, entry.files.stamp),
                 )
                 try:
                     async with self.workers.changing:

@@ -42,9 +42,9 @@ class Usage(NamedTuple):
     """By malloc and by Python. Unlike `resident`, it grows when freed pages are used again."""
 
     @classmethod
-    def now(cls) -> "Usage":
+    def now(cls, with_heap: bool = True) -> "Usage":
         resident, mapped = _pages("self")
-        return cls(resident + _descendants_bytes(), mapped, _allocated_bytes())
+        return cls(resident + _descendants_bytes(), mapped, _allocated_bytes() if with_heap else 0)
 
     def since(self, earlier: "Usage") -> "Usage":
         return Usage(*(now - then for now, then in zip(self, earlier, strict=True)))
@@ -73,23 +73,30 @@ class MemoryMeter:
     def exclude(self, framework_bytes: int) -> None:
         self._baseline += framework_bytes
 
-    def measure(self, load: Callable[[], object], most_mapped_bytes: int) -> int:
-        """The bytes that `load` took and kept, apart from its imports."""
+    def measure(
+        self, load: Callable[[], object], most_mapped_bytes: int, known_bytes: int = 0
+    ) -> int:
+        """The bytes that `load` took and kept, apart from its imports.
+
+        `known_bytes`, from an earlier load, stands in for the heap's readings. Those walk every
+        free chunk, which after many evictions takes as long as a small model's load.
+        """
+        read = partial(Usage.now, with_heap=not known_bytes)
         # A collection meanwhile would free what evicted models have left, and hide this one.
         gc.disable()
         try:
-            before, imported = Usage.now(), self._imported
+            before, imported = read(), self._imported
             with self._imports_apart():
                 load()
             gc.collect(0)  # All that is younger than the load.
         finally:
             gc.enable()
         before = before.plus(self._imported.since(imported))
-        if (taken := Usage.now().since(before)).resident > _TRIM_BYTES:
+        if (taken := read().since(before)).resident > _TRIM_BYTES:
             _trim()
-            taken = Usage.now().since(before)
+            taken = read().since(before)
         mapped = min(max(taken.mapped, 0), most_mapped_bytes)
-        return max(taken.resident, taken.allocated, _LEAST_MODEL_BYTES) + mapped
+        return max(max(taken.resident, taken.allocated, _LEAST_MODEL_BYTES) + mapped, known_bytes)
 
     @contextmanager
     def apart(self) -> Iterator[None]:

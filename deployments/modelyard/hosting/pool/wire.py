@@ -24,6 +24,7 @@ class Order(NamedTuple):
     gpu: float
     metric_label: str
     largest_file_bytes: int
+    files_stamp: int
 
 
 @dataclass(frozen=True)

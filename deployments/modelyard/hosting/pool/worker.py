@@ -26,6 +26,8 @@ from modelyard.telemetry.exposition import take_snapshot
 _SWITCH_SECONDS = 0.0002
 _LEASE_POLL_SECONDS = 0.02
 _LEAST_START_BYTES = 4 * 2**20
+# A larger size is never remembered, since it may have caught a request's buffers.
+_SMALL_BYTES = 4 * 2**20
 
 Result = TypeVar("Result")
 
@@ -53,6 +55,8 @@ class Worker:
         self._models: dict[int, tuple[ModelHost[LoadedModel], Answering]] = {}
         self._reported: dict[int, HostStatus] = {}
         self._meter = MemoryMeter()
+        self._small_sizes: dict[tuple[str, int], int] = {}
+        """By a model's name and its files' stamp, as first measured."""
         self._imported: set[str] = set()
         self._started: set[str] = set()
         """The types of which a model has run."""
@@ -141,7 +145,11 @@ class Worker:
         model_type = order.config.type
         self._import(model_type)
         host, before = _host_for(order), self._meter.own_bytes
-        size = self._meter.measure(host.refresh, order.largest_file_bytes)
+        files = order.name, order.files_stamp
+        known = self._small_sizes.get(files, 0)
+        size = self._meter.measure(host.refresh, order.largest_file_bytes, known)
+        if host.models and not known and size < _SMALL_BYTES:
+            self._small_sizes[files] = size
         if model_type in self._started or not host.models:
             return host, size
         self._started.add(model_type)
