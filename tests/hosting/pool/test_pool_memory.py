@@ -5,6 +5,7 @@ import psutil
 import pytest
 
 from modelyard import ModelUnavailable
+from modelyard.hosting.pool import loader
 from tests.fixtures.pool_worker import WAIT
 from tests.fixtures.saved_models import cached_model, half_plus_two
 
@@ -56,6 +57,17 @@ async def test_the_least_recently_used_idle_model_goes_and_none_goes_under_a_req
     names = "abcde" * 6
     assert await asyncio.gather(*map(yard.ask, names, range(30))) == list(range(1, 31))
     assert len(yard.loaded) <= 3
+
+
+async def test_a_model_is_closed_before_the_one_that_needs_its_room_is_loaded(yard, monkeypatch):
+    monkeypatch.setattr(loader, "ROOM_SECONDS", 100)
+    for name in "ab":
+        yard.write(name, mebibytes=30)
+    await yard.start(max_memory="50MiB")
+    for name in "aba":
+        await yard.ask(name)
+    events = (yard.scratch / "events").read_text().splitlines()
+    assert events[-4:] == ["close a", "load b", "close b", "load a"]
 
 
 async def test_a_small_model_keeps_its_size_over_an_eviction_but_not_over_new_files(yard):

@@ -149,17 +149,20 @@ class Loader:
         workers, residents = self.workers, self.workers.residents
         kept = sum(one.status.bytes for one in residents if one.has_state)
         needed = expected_bytes if kept + expected_bytes <= workers.room_bytes else 0
-        patience_ends = time.monotonic() + ROOM_SECONDS
+        patience_ends, earlier = time.monotonic() + ROOM_SECONDS, set(workers.unloads)
         while True:
             workers.evict(needed, spared=name)
             busy = [one for one in residents.evictable() if one.name != name]
             if residents.bytes + needed <= workers.room_bytes or not (busy or residents.retiring):
-                return
+                break
             if busy and time.monotonic() > patience_ends:
                 patience_ends += ROOM_SECONDS
                 residents.retire(busy[0])
                 metrics.POOL_EVICTIONS.labels(self.pool).inc()
             await asyncio.sleep(_ROOM_POLL_SECONDS)
+        # Or both would be in memory at once. One whose abandoned batch still runs may take long.
+        if unloads := workers.unloads - earlier:
+            await asyncio.wait(unloads, timeout=ROOM_SECONDS)
 
     async def _is_unchanged(self, name: str, entry: Entry) -> bool:
         return await asyncio.to_thread(self.catalog.files_of, name, entry) == entry.files

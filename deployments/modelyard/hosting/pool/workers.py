@@ -30,6 +30,8 @@ class Workers:
         self.living: list[WorkerProcess] = []
         self.changing = asyncio.Lock()
         """Held to load a model, or to judge the current worker's memory."""
+        self.unloads: set[asyncio.Task[Any]] = set()
+        """Of models that no longer count, though their memory is not yet free."""
         self.last_replacement: str | None = None
         self._pool, self._module, self._max_memory = pool, module, max_memory
         self._on_death = on_death
@@ -122,7 +124,8 @@ class Workers:
 
     def _unload(self, resident: Resident) -> None:
         if not self._end_if_unused(resident.worker):
-            self.spawn(resident.worker.call("unload", resident.order.key))
+            self.unloads.add(task := self.spawn(resident.worker.call("unload", resident.order.key)))
+            task.add_done_callback(self.unloads.discard)
 
     def _end_if_unused(self, worker: WorkerProcess) -> bool:
         if worker is self._current or any(one.worker is worker for one in self.residents):
