@@ -5,11 +5,13 @@ from functools import partial
 from typing import Any, cast
 
 import jax
+import numpy as np
 
 from modelyard.backends.contract import Chosen
 from modelyard.backends.xla import sampling
 from modelyard.backends.xla.choosing import choose, log_probabilities
 from modelyard.backends.xla.decoder import Shapes, XlaDecoder
+from modelyard.backends.xla.device import has_avx512
 from modelyard.backends.xla.layer_programs import LayerOps
 from modelyard.backends.xla.operations import Padded
 from modelyard.backends.xla.rows import doubling_buckets
@@ -31,6 +33,9 @@ class ByLayerDecoder(XlaDecoder):
     def _shapes(self, most_pages: int) -> tuple[Shapes, Shapes]:
         # A CPU is at full speed by 128 tokens. With an encoder, only scoring has much to prefill.
         prefills = (4,) if self.model.encode else (1, 2, 4, 8)
+        if self._style.dtype == np.float32 and has_avx512():
+            # Under 64 tokens its products sum in other orders, so a cached prefix would show.
+            prefills = prefills[-2:]
         # A product of one row is slower than one of two, and up to 16 cost little more.
         decodes = doubling_buckets(2, self.slots)
         if self.slots > 16:

@@ -129,6 +129,10 @@ def has_amx() -> bool:
     return "amx_bf16" in _cpu_flags()
 
 
+def has_avx512() -> bool:
+    return "avx512f" in _cpu_flags()
+
+
 def has_int8() -> bool:
     """Whether this is a CPU that the int8 kernels were written for, and they can be compiled."""
     return "avx2" in _cpu_flags() and find_spec("numba") is not None
