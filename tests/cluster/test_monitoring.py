@@ -6,6 +6,7 @@ import subprocess
 import threading
 import typing
 from dataclasses import replace
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -77,18 +78,21 @@ def query(tmp_path_factory):
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     client = httpx.Client(base_url=f"http://{address}", trust_env=False)
 
-    def query(expression):
+    def query(expression, **options):
         expression = expression.replace("$model", "ready").replace("$__rate_interval", "5m")
-        answer = client.get("/api/v1/query", params={"query": expression}).json()
+        answer = client.get("/api/v1/query", params={"query": expression, **options}).json()
         assert answer["status"] == "success", answer
         return answer["data"]["result"]
+
+    def scraped_again_at():
+        return [at for one in query("up[5m]") for at, up in one["values"] if up == "1"][1:]
 
     options = ["--config.file=config.yaml", "--storage.tsdb.path=data"]
     options += [f"--web.listen-address={address}", "--scrape.discovery-reload-interval=100ms"]
     try:
         with client, running(folder, "prometheus", *options, ready_url=f"http://{address}/-/ready"):
-            wait_until(lambda: query("sum_over_time(up[5m]) >= 2"), 60, "Two scrapes")
-            yield query
+            # On busy cores a later scrape may time out, which marks every series as gone.
+            yield partial(query, time=wait_until(scraped_again_at, 60, "Two scrapes")[0])
     finally:
         ingress.shutdown()
         ingress.server_close()
