@@ -44,8 +44,9 @@ _SMALLEST_NARROW = 1e-15  # a strand's length comes from squares, which must not
 def narrow_weight_step(weights: Tensor) -> Tensor:
     """[outputs, inputs] -> for each output, the finest step that keeps its strands short enough."""
     padded = np.pad(weights, [(0, 0), (0, -weights.shape[1] % GROUP)])
-    squares = np.square(padded.reshape(len(weights), -1, GROUP // 4, 2, 2))
-    longest: Tensor = np.sqrt(np.einsum("ogqsp->ogs", squares).max((1, 2)))
+    # [quad, place in a pair, strand, group]. NumPy sums leading axes many times faster.
+    squares = np.square(padded.reshape(-1, GROUP // 4, 2, 2).transpose(1, 3, 2, 0), order="C")
+    longest: Tensor = np.sqrt(squares.sum(1).sum(0).max(0).reshape(len(weights), -1).max(1))
     return longest / _LONGEST_WEIGHTS
 
 
