@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -26,6 +27,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         group = "ray" if item.nodeid.startswith(STARTS_RAY) else item.path.parent.name
         item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_collection_finish():
+    """Or each full garbage collection would search TensorFlow, JAX and every client library."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -71,7 +71,9 @@ def test_json_object_gives_an_object(runtime, folder):
         assert_valid(result, {"type": "object"})
 
 
-@pytest.mark.parametrize("whole", [False, True], ids=["by layer", "whole steps"])
+@pytest.mark.parametrize(
+    "whole", [False, pytest.param(True, marks=pytest.mark.long)], ids=["by layer", "whole steps"]
+)
 def test_xla_follows_masks_and_biases_and_leaves_the_neighbours_alone(folder, whole):
     with as_on_an_accelerator(whole):
         runtime = load(folder, LoadOptions(max_batch_size=3, precision="float32"))

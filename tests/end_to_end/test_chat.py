@@ -54,6 +54,7 @@ def test_the_client_chats_streams_and_calls_tools(cluster, handle, way):
         yard.chat("gpt2", FRANCE)
 
 
+@pytest.mark.long
 def test_a_stream_under_a_schema_survives_its_replicas_death(cluster, client):
     numbers = {"type": "array", "items": {"enum": [1, 2, 3]}, "minItems": 60, "maxItems": 60}
     form = {"type": "json_schema", "json_schema": {"name": "numbers", "schema": numbers}}

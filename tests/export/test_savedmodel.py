@@ -54,6 +54,7 @@ def names_in(folder):
     return sorted(path.name for path in folder.iterdir())
 
 
+@pytest.mark.long
 def test_a_tf1_module_runs_in_saved_model_cli_without_its_source(tmp_path):
     module = shutil.copytree(tf1_hub_module(), tmp_path / "module")
     version = export_savedmodel(str(module), tmp_path / "out").folder

@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 
 import httpx
 import psutil
+import pytest
 
 from tests.faults.conftest import GPT2
 from tests.fixtures.cluster import wait_until
@@ -110,6 +111,7 @@ def test_killing_the_only_replicas_fails_no_request_and_breaks_no_stream(cluster
     wait_until(lambda: cluster.metric("retries_total", model="gpt2") >= 1, 20)
 
 
+@pytest.mark.long
 def test_a_hung_engine_is_replaced_and_its_request_is_answered(cluster):
     before = cluster.replica_pids("gpt2")
     hang = [sys.executable, "-m", "tests.faults.hang_engine", cluster.ray_address]

@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 
 from tests.fixtures.cluster import wait_until
 
@@ -23,6 +24,7 @@ def test_a_small_call_may_have_an_answer_beyond_serves_4_mib(cluster):
     np.testing.assert_allclose(vectors, [alone["embedding"]] * 3000, atol=1e-5)
 
 
+@pytest.mark.long
 def test_killing_the_replica_breaks_neither_a_stream_nor_a_request(cluster):
     short, long = {**STORY, "max_tokens": 60}, {**STORY, "max_tokens": 100}
     expected = [

@@ -81,7 +81,8 @@ def test_t5_gives_transformers_predictions_and_scores(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "options"), [("gpt2", {"temperature": 1}), ("t5", {"num_beams": 2})]
+    ("kind", "options"),
+    [("gpt2", {"temperature": 1}), pytest.param("t5", {"num_beams": 2}, marks=pytest.mark.long)],
 )
 def test_two_core_groups_write_what_one_does(tmp_path, monkeypatch, kind, options):
     (folder := tmp_path / "gpt2").mkdir()

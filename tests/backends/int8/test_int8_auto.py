@@ -23,6 +23,7 @@ PARAGRAPHS = sorted(text for text in BLOCKS if text[:1].isupper() and 200 < len(
 
 
 @pytest.mark.skipif(not device.has_int8(), reason="`auto` takes int8 only with AVX2")
+@pytest.mark.long
 def test_t5_keeps_the_quality_rule_and_alone_equals_batched(caplog):
     def loaded(precision):
         options = LoadOptions(4, precision=precision)

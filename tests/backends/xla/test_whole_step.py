@@ -36,7 +36,7 @@ def load(kind, folder, whole=True, warm=False, **options):
         )
 
 
-@pytest.fixture(scope="module", params=["gpt2", "t5"])
+@pytest.fixture(scope="module", params=["gpt2", pytest.param("t5", marks=pytest.mark.long)])
 def kind(request):
     return request.param
 

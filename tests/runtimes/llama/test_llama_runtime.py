@@ -23,7 +23,10 @@ EXPECTED = json.loads((REPOSITORY / "tests/expected/llama.json").read_text())
 FLOAT32 = LoadOptions(max_batch_size=3, precision="float32")
 
 
-@pytest.fixture(scope="module", params=["tiny", "tiny in whole steps", "published"])
+@pytest.fixture(
+    scope="module",
+    params=["tiny", pytest.param("tiny in whole steps", marks=pytest.mark.long), "published"],
+)
 def checkpoint(request, tmp_path_factory):
     name = request.param.split()[0]
     tiny = write_tiny_llama(tmp_path_factory.mktemp("llama"))

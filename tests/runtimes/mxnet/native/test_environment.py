@@ -75,6 +75,7 @@ def test_it_is_built_once_when_builders_race_after_one_was_killed(wheel, tmp_pat
     assert find_interpreter(LoadOptions(progress=pytest.fail)) == built / "bin/python"
 
 
+@pytest.mark.long
 def test_pip_is_used_where_uv_fails(wheel, monkeypatch):
     monkeypatch.setattr(environments, "_uv", lambda: ["false"])
     subprocess.run([find_interpreter(LoadOptions()), "-c", "import mxnet"], check=True)
