@@ -95,7 +95,11 @@ class PoolReplica:
 
     async def record_routing_stats(self) -> dict[str, Any]:
         # Each change is sent to every ingress, and a lone replica is chosen anyway.
-        return {HELD: self._pool.held if self._config.most_replicas > 1 else []}
+        if self._config.most_replicas == 1:
+            return {HELD: []}
+        # Or a replica that was added for this one's load would get none of it.
+        is_busy = self._open_requests > _BATCH_SIZE
+        return {HELD: self._pool.immovable if is_busy else self._pool.held}
 
     def _give_way(self, error: str) -> None:
         """With a mistyped `source`, the replicas from before the change go on answering."""

@@ -69,6 +69,12 @@ class Pool:
         """The models that are loaded, or on their way."""
         return sorted({*self._residents.serving, *self._loader.pending})
 
+    @property
+    def immovable(self) -> list[str]:
+        """Those that no other replica may take over: the stateful, and any not yet known."""
+        stateful = (name for name, one in self._residents.serving.items() if one.is_stateful)
+        return sorted({*stateful, *self._loader.pending})
+
     async def answer(self, name: str, calls: Sequence[Call]) -> list[Reply]:
         """Errors are returned, not raised."""
         try:
