@@ -32,7 +32,7 @@ class ByLayerDecoder(XlaDecoder):
 
     def _shapes(self, most_pages: int) -> tuple[Shapes, Shapes]:
         # A CPU is at full speed by 128 tokens. With an encoder, only scoring has much to prefill.
-        prefills = (4,) if self.model.encode else (1, 2, 4, 8)
+        prefills: tuple[int, ...] = (4,) if self.model.encode else (1, 2, 4, 8)
         if self._style.dtype == np.float32 and has_avx512():
             # Under 64 tokens its products sum in other orders, so a cached prefix would show.
             prefills = prefills[-2:]
