@@ -38,7 +38,15 @@ def restore(session: tf1.Session, meta_graph: MetaGraphDef, folder: Path) -> Non
         with load_step(f"The checkpoint in {index.parent} is truncated or damaged"):
             _restore_variables(session, saver, index.parent)
     with load_step(f"The tables of {folder} could not be initialised"):
-        session.run(_init_ops(meta_graph))
+        # Even a run that does nothing is optimised first, for an eighth of a small model's load.
+        elements = map(session.graph.as_graph_element, _init_ops(meta_graph))
+        if work := [element for element in elements if not _does_nothing(element)]:
+            session.run(work)
+
+
+def _does_nothing(element: tf.Operation | tf.Tensor) -> bool:
+    is_no_op = isinstance(element, tf.Operation) and element.type == "NoOp"
+    return is_no_op and all(map(_does_nothing, element.control_inputs))
 
 
 def _import_graph(meta_graph: MetaGraphDef) -> tf1.train.SaverDef | None:
