@@ -6,7 +6,7 @@ from modelyard.core.contracts import TextInterface
 from modelyard.core.errors import InvalidRequest
 from modelyard.core.signatures import Signature, TensorSpec
 from modelyard.hosting.examples import find_examples
-from modelyard.hosting.host import Traits, shared_traits
+from modelyard.hosting.traits import Traits, shared_traits
 
 
 def example_for(declared, taken, stateful=False, **attributes):

@@ -7,7 +7,8 @@ import pytest
 from modelyard import InvalidRequest, LoadError, ModelUnavailable, NotFound
 from modelyard.config.schema import Limits, ModelConfig
 from modelyard.hosting import host as host_module
-from modelyard.hosting.host import ModelHost, Traits
+from modelyard.hosting.host import ModelHost
+from modelyard.hosting.traits import Traits
 from modelyard.runtimes.registry import RuntimeEntry
 from tests.fixtures.fake_runtime import FakeRuntime
 

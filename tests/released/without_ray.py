@@ -18,9 +18,9 @@ from modelyard.core.status import HostStatus, ModelStatus, ReplicaStatus
 from modelyard.core.versions import resolve_label
 from modelyard.gateway.backend import Observer
 from modelyard.gateway.gateway import Gateway
-from modelyard.hosting.host import shared_traits
 from modelyard.hosting.loaded_model import LoadedModel
 from modelyard.hosting.loading import load_runtime
+from modelyard.hosting.traits import shared_traits
 from modelyard.protocols.http_app import build_http_app
 from modelyard.protocols.wire.keys import ApiKeys
 from modelyard.sources.versions import list_versions

@@ -4,10 +4,10 @@ import logging
 import math
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 from modelyard.config.schema import Limits, ModelConfig
 from modelyard.core.calls import VersionChoice
@@ -16,6 +16,7 @@ from modelyard.core.status import HostStatus
 from modelyard.core.versions import ONLY_VERSION, resolve_label, unknown_version
 from modelyard.hosting.leases import Leases, LoadedVersion
 from modelyard.hosting.loading import load_runtime
+from modelyard.hosting.traits import Traits, shared_traits
 from modelyard.sources.uri import redact
 from modelyard.sources.versions import Version, list_versions, octal_warnings
 
@@ -29,22 +30,6 @@ UNUSED_GPU = (
 )
 
 Model = TypeVar("Model")
-
-
-class Traits(NamedTuple):
-    abilities: Sequence[str] = ()
-    """Each completes "It can ...". A version must have those of the one that it replaces."""
-    warnings: Sequence[str] = ()
-    tasks: Sequence[str] = ()
-    context: int | None = None
-    is_stateful: bool = False
-
-
-def shared_traits(versions: Sequence[Traits]) -> tuple[tuple[str, ...], int | None]:
-    """The tasks and the context that a request can count on, whichever version it gets."""
-    first = versions[0].tasks if versions else ()
-    tasks = tuple(task for task in first if all(task in one.tasks for one in versions))
-    return tasks, min((one.context for one in versions if one.context), default=None)
 
 
 class _Refused(LoadError):

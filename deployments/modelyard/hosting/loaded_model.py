@@ -11,8 +11,8 @@ from modelyard.core.errors import InvalidRequest
 from modelyard.core.tensors import Tensors
 from modelyard.hosting.examples import find_examples
 from modelyard.hosting.first_request import prove_language, prove_tensors
-from modelyard.hosting.host import Traits
 from modelyard.hosting.tensor_model import TensorModel
+from modelyard.hosting.traits import Traits
 from modelyard.hosting.uses import particular_uses
 
 
