@@ -92,17 +92,21 @@ def ask(process, job):
     return json.loads(process.stdout.readline())
 
 
-def compare(sides, name, make_job, rounds):
+def row(name, now, released):
     """The ratio is the median of each round's, since the machine's speed drifts."""
+    ratios = [one / other for one, other in zip(now, released, strict=True)]
+    medians = " | ".join(f"{statistics.median(rounds):,.0f}" for rounds in (now, released))
+    spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
+    return f"| {name} | {medians} | {spread} |"
+
+
+def compare(sides, name, make_job, rounds):
     found = {side: [] for side in sides}
     for number in range(rounds):
         job = make_job()
         for side in sides[:: -1 if number % 2 else 1]:
             found[side].append(ask(side, job))
-    ratios = [now / released for now, released in zip(*found.values(), strict=True)]
-    now, released = map(statistics.median, found.values())
-    spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
-    print(f"| {name} | {now:,.0f} | {released:,.0f} | {spread} |", flush=True)
+    print(row(name, *found.values()), flush=True)
 
 
 def main():

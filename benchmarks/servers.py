@@ -19,10 +19,10 @@ TAKING_TURNS = "chrt", "--batch", "0"
 
 
 @contextlib.contextmanager
-def modelyard(config, command="modelyard up"):
+def modelyard(config, command="modelyard up", env=None):
     with (
         tempfile.TemporaryDirectory() as folder,
-        Cluster(config, folder, command=COMMANDS[command]) as cluster,
+        Cluster(config, folder, env, COMMANDS[command]) as cluster,
     ):
         yield cluster.wait_until_settled()
 
