@@ -6,8 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
-import pytest
-
 from tests.changes.conftest import INTENT, QUESTION, copy_of_intent, label
 from tests.fixtures.cluster import model_application, models_of, wait_until
 from tests.fixtures.steady_load import SteadyLoad
@@ -113,7 +111,6 @@ def test_the_same_config_takes_over_once_its_files_are_mended(cluster):
     assert set(cluster.applications().values()) == {"RUNNING"}
 
 
-@pytest.mark.long
 def test_mistakes_that_only_serve_deploy_lets_through_harm_nothing(cluster):
     before = pids(cluster, "intent", "added")
     applications = {one["name"]: one for one in cluster.config["applications"]}
