@@ -98,6 +98,8 @@ def query(tmp_path_factory):
         ingress.server_close()
         for metric in METRICS:
             metric.clear()
+        # Or later tests in this process would count in series that no page shows.
+        metrics.series.cache_clear()
 
 
 def unknown_names(query, expression):

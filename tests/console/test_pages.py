@@ -55,6 +55,8 @@ def test_no_card_stays_green_while_the_cluster_does_not_answer(cluster, browser)
             open_paused(page)
             badge = page.get_by_role("listitem", name="faces").locator(".badge")
             expect(badge).to_have_text("ready")
+            # A tab that was still reading its signature would raise an alert of its own.
+            expect(page.get_by_role("tabpanel").get_by_role("table")).to_be_visible()
             first_server.close()
             look(page)
             expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
