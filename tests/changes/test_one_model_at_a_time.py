@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
+import pytest
+
 from tests.changes.conftest import INTENT, QUESTION, copy_of_intent, label
 from tests.fixtures.cluster import model_application, models_of, wait_until
 from tests.fixtures.steady_load import SteadyLoad
@@ -111,23 +113,27 @@ def test_the_same_config_takes_over_once_its_files_are_mended(cluster):
     assert set(cluster.applications().values()) == {"RUNNING"}
 
 
+@pytest.mark.long
 def test_mistakes_that_only_serve_deploy_lets_through_harm_nothing(cluster):
-    before = pids(cluster, "intent", "added")
+    """It may run without the earlier steps, which change two of the answers."""
+    own, piped = label(cluster, "broken"), cluster.post("/v1/pipelines/p", text=QUESTION)
+    assert (own, piped["label"]) in ((LOST, LOST), (f"mended:{LOST}", f"new:{LOST}"))
+    before = pids(cluster, "intent", "broken")
     applications = {one["name"]: one for one in cluster.config["applications"]}
     step = applications["modelyard"]["args"]["pipelines"]["p"]["steps"]["s"]
-    applications["added"]["import_path"], step["model"] = "modelyrd.app:model", "chnged"
+    applications["broken"]["import_path"], step["model"] = "modelyrd.app:model", "chnged"
     models_of(cluster.config)["intent"]["type"] = "mxnt"
     cluster.config["applications"].append(model_application("typo", {**INTENT, "epok": 1}))
     assert "did you mean 'mxnet'?" in cluster.deploy().stderr
     assert "typo" not in cluster.applications()
 
-    mistyped = ("intent", "typo", "added")
-    with SteadyLoad(lambda: (label(cluster, "intent"), label(cluster, "added")), 1, 0.2) as load:
+    mistyped = ("intent", "typo", "broken")
+    with SteadyLoad(lambda: (label(cluster, "intent"), label(cluster, "broken")), 1, 0.2) as load:
         cluster.serve("deploy", "serve_config.yaml")
         wait_until(lambda: all(cluster.status().get(n, {}).get("error") for n in mistyped))
         wait_until(lambda: cluster.applications()["modelyard"] == "DEPLOY_FAILED")
-    assert "modelyrd" in cluster.status()["added"]["error"]
-    assert cluster.post("/v1/pipelines/p", text=QUESTION) == {"label": f"new:{LOST}"}
+    assert "modelyrd" in cluster.status()["broken"]["error"]
+    assert cluster.post("/v1/pipelines/p", text=QUESTION) == piped
     intent, typo = cluster.status()["intent"], cluster.status()["typo"]
     assert (intent["type"], intent["state"], intent["change"]["state"]) == (
         "mxnet",
@@ -141,9 +147,9 @@ def test_mistakes_that_only_serve_deploy_lets_through_harm_nothing(cluster):
     )
     refusal = cluster.http.post("/v1/classify", json={"model": "typo", "input": "a"})
     assert (refusal.status_code, "epok" in refusal.text) == (503, True)
-    assert (load.failures, set(load.answers)) == ([], {(LOST, LOST)})
-    assert pids(cluster, "intent", "added") == before
-    applications["added"]["import_path"] = "modelyard.app:model"
+    assert (load.failures, set(load.answers)) == ([], {(LOST, own)})
+    assert pids(cluster, "intent", "broken") == before
+    applications["broken"]["import_path"] = "modelyard.app:model"
     models_of(cluster.config)["intent"]["type"] = "mxnet"
     remove(cluster, "typo")
 
