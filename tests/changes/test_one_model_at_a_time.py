@@ -116,8 +116,8 @@ def test_the_same_config_takes_over_once_its_files_are_mended(cluster):
 @pytest.mark.long
 def test_mistakes_that_only_serve_deploy_lets_through_harm_nothing(cluster):
     """It may run without the earlier steps, which change two of the answers."""
-    own, piped = label(cluster, "broken"), cluster.post("/v1/pipelines/p", text=QUESTION)
-    assert (own, piped["label"]) in ((LOST, LOST), (f"mended:{LOST}", f"new:{LOST}"))
+    follows_them = "added" in models_of(cluster.config)
+    own, piped = (f"mended:{LOST}", f"new:{LOST}") if follows_them else (LOST, LOST)
     before = pids(cluster, "intent", "broken")
     applications = {one["name"]: one for one in cluster.config["applications"]}
     step = applications["modelyard"]["args"]["pipelines"]["p"]["steps"]["s"]
@@ -133,7 +133,7 @@ def test_mistakes_that_only_serve_deploy_lets_through_harm_nothing(cluster):
         wait_until(lambda: all(cluster.status().get(n, {}).get("error") for n in mistyped))
         wait_until(lambda: cluster.applications()["modelyard"] == "DEPLOY_FAILED")
     assert "modelyrd" in cluster.status()["broken"]["error"]
-    assert cluster.post("/v1/pipelines/p", text=QUESTION) == piped
+    assert cluster.post("/v1/pipelines/p", text=QUESTION) == {"label": piped}
     intent, typo = cluster.status()["intent"], cluster.status()["typo"]
     assert (intent["type"], intent["state"], intent["change"]["state"]) == (
         "mxnet",
