@@ -36,7 +36,8 @@ def write_vector(values: Tensor, shorts: Tensor) -> None:
     per_step = f32(1) / size
     for n in range(len(values)):
         shorts[n] = np.int32(np.rint(values[n] * per_step))
-    shorts[-_SIZE_SHORTS:].view(np.float32)[0] = size
+    bits = f32(size).view(np.int32)  # A view of the array would cost as much as all the rest.
+    shorts[-2], shorts[-1] = bits, bits >> 16
 
 
 class _Entries:
