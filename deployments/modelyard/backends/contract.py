@@ -63,6 +63,8 @@ class Batch(NamedTuple):
         return len(self.lengths)
 
     def cut(self, start: int, stop: int) -> "Batch":
+        if start == 0 and stop >= self.rows:
+            return self
         first, count = self.lengths[:start].sum(), self.lengths[start:stop].sum()
         by_token = (field[first : first + count] for field in self[:2])
         return Batch(*by_token, *(field[start:stop] for field in self[2:]))

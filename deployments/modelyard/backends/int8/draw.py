@@ -10,6 +10,7 @@ from numba import prange
 
 from modelyard.backends.int8.elementwise import exp, f32
 from modelyard.backends.int8.jit import inlined, kernel
+from modelyard.backends.xla.choosing import likeliest
 from modelyard.backends.xla.sampling import GROUP, NO_TOKEN, Sampling
 from modelyard.core.tensors import Tensor
 from modelyard.generation.sampling import COLDEST
@@ -23,8 +24,7 @@ _ONE_AS_BITS = int(f32(1).view(np.int32))
 def sample(logits: Any, sampling: Sampling) -> Tensor:
     """[rows, vocabulary] -> [rows]."""
     logits = np.require(logits, requirements=["C", "W"])
-    best = logits.argmax(1).astype(np.int32)  # a NaN counts as the largest
-    tokens = np.where(np.isfinite(logits[np.arange(len(best)), best]), best, NO_TOKEN)
+    tokens = likeliest(logits)
     _draw_rows(logits, tokens, *sampling)
     return tokens
 

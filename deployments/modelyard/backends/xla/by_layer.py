@@ -57,7 +57,7 @@ class ByLayerDecoder(XlaDecoder):
         log_probabilities(found, choose(found, [], self._sample).tokens)
 
     def _logits(self, hidden: Any) -> Any:
-        return logits(cast(Ops, LayerOps(self._style, self._everywhere)), self.model.head, hidden)
+        return LayerOps(self._style, self._everywhere).layers(logits, [self.model.head], hidden)
 
     def _sample(self, adjusted: Any, settings: sampling.Sampling) -> Any:
         return _sample(jax.device_put(adjusted, self._everywhere), settings)

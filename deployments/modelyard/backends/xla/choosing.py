@@ -9,10 +9,16 @@ import numpy as np
 
 from modelyard.backends.contract import Chosen
 from modelyard.backends.xla import sampling
+from modelyard.core.tensors import Tensor
 from modelyard.generation.contract import Sequence
-from modelyard.generation.sampling import adjust, is_adjusted
+from modelyard.generation.sampling import COLDEST, adjust, is_adjusted
 
 log_probabilities = jax.jit(sampling.log_probabilities)
+
+
+def likeliest(logits: Tensor) -> Tensor:
+    best = logits.argmax(1).astype(np.int32)  # a NaN counts as the largest
+    return np.where(np.isfinite(logits[np.arange(len(best)), best]), best, sampling.NO_TOKEN)
 
 
 def choose(
@@ -25,7 +31,10 @@ def choose(
         adjusted = np.array(logits)
         for row in rows:
             adjust(adjusted[row], sequences[row])
-    tokens = np.asarray(sample(adjusted, sampling.sampling_for(sequences, len(logits))))
+    if sequences and all(one.request.temperature < COLDEST for one in sequences):
+        tokens = likeliest(np.asarray(adjusted))
+    else:
+        tokens = np.asarray(sample(adjusted, sampling.sampling_for(sequences, len(logits))))
     return Chosen(
         len(sequences), tokens, log_probabilities(logits, tokens) if wants_logprobs else None
     )

@@ -132,14 +132,16 @@ class TracedOps:
     def _attend(
         self, layer: Attention, queries: Array, positions: Array, pages: Array, ends: Array
     ) -> Array:
-        for_cpu, rows = self._style.for_cpu, len(ends)
-        way = attention.attend_by_page if for_cpu else attention.attend_at_once
-        by_row = (queries * layer.scale).reshape(rows, -1, layer.heads, layer.channels)
+        by_row = (queries * layer.scale).reshape(len(ends), -1, layer.heads, layer.channels)
+        rows = by_row, positions.reshape(len(ends), -1), pages, ends
+        way = attention.attend_by_page if self._style.for_cpu else attention.attend_at_once
         attend_row = partial(way, layer, self.caches[self._layer])
-        mixed: Array = map_rows(
-            attend_row, by_row, positions.reshape(rows, -1), pages, ends, in_turn=for_cpu
-        )
-        return mixed.reshape(queries.shape)
+        if not self._style.for_cpu:
+            return jax.vmap(attend_row)(*rows).reshape(queries.shape)
+        # XLA runs a loop on one core, but two loops side by side.
+        attend_rows = jax.jit(partial(map_rows, attend_row, in_turn=True))
+        halves = zip(*(jnp.array_split(part, min(len(ends), 2)) for part in rows), strict=True)
+        return jnp.concatenate([attend_rows(*half) for half in halves]).reshape(queries.shape)
 
 
 def put_layers(tree: Any, placement: Placement) -> Any:
