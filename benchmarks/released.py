@@ -15,6 +15,8 @@ import tarfile
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks import servers, texts
 from benchmarks.compare.gpt2 import MODES, NEW_TOKENS, PROMPT_TOKENS
 from benchmarks.peers import FOLDER, script
@@ -109,6 +111,21 @@ def compare(sides, name, make_job, rounds):
     print(row(name, *found.values()), flush=True)
 
 
+def compare_answers(sides, kind, sentences):
+    """Where only the speed was meant to change, this shows whether anything else did."""
+    prompts = [" ".join(sentences[n * 48 :][: 1 + n % 8]) for n in range(64)]
+    if kind == "bert":
+        now, was = (np.array(ask(side, {"measure": "vectors", "texts": prompts})) for side in sides)
+        return f"vectors differ by at most {abs(now - was).max():.0e}"
+    job = {"measure": "answers", "prompts": prompts, "max_tokens": 32}
+    now, was = (np.vstack([ask(side, job | mode) for mode in MODES.values()]) for side in sides)
+    same = (now[..., 0] == was[..., 0]).all(1)
+    return (
+        f"{same.sum()} of {len(same)} texts are the same, "
+        f"and their log-probabilities differ by at most {abs(now - was)[same].max():.0e}"
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("banking77", type=Path, help="BANKING77's test.csv")
@@ -127,6 +144,8 @@ def main():
             load = {"load": kind, "path": str(path), "precision": precision}
             seconds = " and ".join(f"{ask(side, load):.0f}" for side in sides)
             print(f"Loaded in {seconds} s", file=sys.stderr)
+            answers = compare_answers(sides, kind, sentences)
+            print(f"{kind}, {precision}: {answers}", file=sys.stderr)
             for name, make_job in work[kind](sentences):
                 if arguments.rows in name:
                     compare(sides, f"`{kind}`, {precision}, {name}", make_job, arguments.rounds)

@@ -62,6 +62,28 @@ def sentences_per_second(runtime, prompts):
     return len(prompts) / (time.perf_counter() - started)
 
 
+def answers(runtime, prompts, **settings):
+    """Each prompt's tokens with their log-probabilities. Its place in the list is its seed."""
+    found = [[] for _ in prompts]
+    pieces = queue.SimpleQueue()
+    requests = (
+        GenerationRequest(prompt, seed, ignore_eos=True, logprobs=0, **settings)
+        for seed, prompt in enumerate(prompts)
+    )
+    runtime.submit(
+        [runtime.prepare(one, lambda piece, n=one.seed: pieces.put((n, piece))) for one in requests]
+    )
+    for _ in range(len(prompts) * settings["max_tokens"]):
+        number, piece = pieces.get(timeout=600)
+        found[number].append((*piece.token_ids, piece.logprobs[0].logprob))
+    return found
+
+
+def vectors(runtime, texts):
+    inputs, _ = runtime.text.encode(texts, True)
+    return runtime.predict(runtime.text.signature, inputs)[runtime.text.output].tolist()
+
+
 def texts_per_second(runtime, texts):
     started = time.perf_counter()
     for start in range(0, len(texts), 32):
