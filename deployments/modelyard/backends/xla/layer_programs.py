@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from modelyard.backends.xla.operations import Padded, Style, TracedOps
-from modelyard.models.operations import Embedding, Norm
+from modelyard.models.operations import Embedding, Linear, Norm
 
 
 class LayerOps:
@@ -33,6 +33,9 @@ class LayerOps:
 
     def embed(self, layer: Embedding, indices: Any) -> Any:
         return layer.table[indices].astype(np.float32, copy=False)
+
+    def linear(self, layer: Linear, hidden: Any) -> Any:
+        return self._program(self._style, TracedOps.linear, layer, None, self._put(hidden), None)[0]
 
     def norm(self, layer: Norm, hidden: Any) -> Any:
         return self._program(self._style, TracedOps.norm, layer, None, self._put(hidden), None)[0]
