@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import partial
 
 import pytest
@@ -47,7 +48,7 @@ def started(tmp_path_factory):
     models = {name: dict(INTENT) for name in ("intent", "changed", "broken", "removed")}
     config = config_of_applications(
         {**models, "gpt2": {**gpt2, "max_replicas": 1}},
-        pipelines={"p": PIPELINE},
+        pipelines={"p": deepcopy(PIPELINE)},
         limits={"max_body_bytes": 100_000},
     )
     env = {"MODELYARD_API_KEYS": f"{KEY},{OTHER_KEY}"}
