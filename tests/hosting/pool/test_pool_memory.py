@@ -81,7 +81,8 @@ async def test_a_small_model_keeps_its_size_over_an_eviction_but_not_over_new_fi
     yard.write("large", mebibytes=30)
     await yard.start(max_memory="32MiB")
     first, *later = [await size_after_eviction() for _ in range(3)]
-    assert 3 * MIB <= first < 4 * MIB
+    # A size is the whole worker's growth, less the few KB that its other threads free meanwhile.
+    assert 3 * MIB - 2**16 <= first < 4 * MIB
     assert all(first <= size < 4 * MIB for size in later)
     yard.write("small", adds=2, mebibytes=1)
     await yard.until(lambda: yard.report.models["small"].bytes < 2 * MIB)
