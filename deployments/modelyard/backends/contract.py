@@ -69,6 +69,11 @@ class Batch(NamedTuple):
         by_token = (field[first : first + count] for field in self[:2])
         return Batch(*by_token, *(field[start:stop] for field in self[2:]))
 
+    def ends(self) -> Tensor:
+        """How many positions each row's last token sees."""
+        ends: Tensor = self.positions[np.cumsum(self.lengths) - 1] + 1
+        return ends
+
     def row_of_each_token(self) -> Tensor:
         return np.repeat(np.arange(self.rows), self.lengths)
 
@@ -101,11 +106,12 @@ class DecoderBackend(Protocol):
         """Run the model's encoder, and cache what its decoder will attend to."""
 
     def step(
-        self, batch: Batch, sampled: abc.Sequence[Sequence], keeps_states: bool
+        self, batch: Batch, prefills: int, sampled: abc.Sequence[Sequence], keeps_states: bool
     ) -> tuple[Tensor | None, list[Chosen]]:
-        """The batch's last rows are one token of each of `sampled`, whose next is chosen.
+        """The batch has `prefills` rows of prompts, and then rows of one token to decode.
 
-        With `keeps_states` it also gives the other tokens' last hidden states.
+        The last of those are one of each of `sampled`, whose next token is chosen. With
+        `keeps_states` it also gives the prompts' last hidden states.
         """
 
     def score(self, states: Tensor, tokens: Tensor) -> Chosen:

@@ -79,12 +79,12 @@ def _source_keys(sequence: Sequence) -> abc.Sequence[bytes | None]:
 
 
 def _own_keys(sequence: Sequence) -> list[bytes | None]:
-    """Only prefilled pages are shared, since decoding may round their last bits otherwise.
+    """Only a prompt's pages are shared, since decoding may round their last bits otherwise.
 
     The last token is always fed, for its logits. So is each one before a scored token.
     """
     scope, keys = sequence.request.cache_scope, list[bytes | None]()
     if scope is not None and not sequence.source:
-        stop = sequence.length if sequence.scored_from is None else sequence.scored_from
-        keys += prefix_keys(scope, sequence.tokens(0, stop - 1))
+        stop = len(sequence.prompt) if sequence.scored_from is None else sequence.scored_from
+        keys += prefix_keys(scope, sequence.prompt[: stop - 1])
     return keys + [None] * (pages_for(sequence.length) - len(keys))

@@ -9,12 +9,14 @@ import jax
 import numpy as np
 import pytest
 
+from modelyard.backends.xla import whole_step
 from modelyard.core.contracts import LoadOptions
 from modelyard.core.generation import GenerationRequest as Request
 from modelyard.runtimes.registry import RUNTIMES
 from tests.fixtures.completions import complete
 from tests.fixtures.gpt2 import write_tiny_gpt2
 from tests.fixtures.isolation import REPOSITORY
+from tests.fixtures.llama import write_tiny_llama
 from tests.fixtures.t5 import write_tiny_t5
 from tests.fixtures.whole_steps import as_on_an_accelerator
 
@@ -89,6 +91,25 @@ def test_a_step_is_one_dispatch_that_donates_the_cache_and_is_fed_on_the_device(
     assert "Compiling" not in caplog.text
     assert len(calls) == 12
     assert all((call[4].tokens == -1).all() for call in calls[1:])
+
+
+def test_a_resumed_sequence_goes_on_with_the_same_tokens(runtime):
+    [whole] = complete(runtime, SAMPLED[0])
+    resumed = replace(SAMPLED[0], already_generated=whole.token_ids[:7])
+    assert complete(runtime, resumed, SAMPLED[1])[0].token_ids == whole.token_ids[7:]
+
+
+def test_a_long_sequence_costs_one_more_dispatch_and_changes_no_token(tmp_path, monkeypatch):
+    monkeypatch.setattr(whole_step, "_MOST_PAGES_READ", 16)
+    write_tiny_llama(tmp_path, max_position_embeddings=500)
+    with as_on_an_accelerator():
+        runtime = RUNTIMES["llama"].load(tmp_path, replace(OPTIONS, max_batch_size=4))
+    requests = [Request((7,) * n, n, 6, ignore_eos=True) for n in (1, 130, 1, 2)]
+    with closing(runtime):
+        alone = [complete(runtime, request)[0] for request in requests]
+        calls, together = decode_calls(runtime, monkeypatch, *requests)
+    assert together == alone
+    assert [call[4].pages.shape for call in calls] == [(4, 4), (1, 16)] * 6
 
 
 @pytest.mark.parametrize("asked", [SAMPLED[0], SAMPLED[2]], ids=["plain", "filtered"])

@@ -169,7 +169,7 @@ def test_a_seeded_request_does_not_depend_on_its_neighbours(checkpoint):
     assert other_seed.text != alone.text
 
 
-def test_bfloat16_stays_close_to_float32_and_rounds_alike_in_any_batch():
+def test_bfloat16_stays_close_to_float32_and_rounds_alike_in_any_batch_or_when_resumed():
     options = replace(FLOAT32, precision="bfloat16")
     with compiling_on_demand(), closing(load(published_gpt2(), options)) as runtime:
         case = EXPECTED["published"][-1]
@@ -185,6 +185,11 @@ def test_bfloat16_stays_close_to_float32_and_rounds_alike_in_any_batch():
         assert alone.text == batched.text
         assert [entry.logprob for entry in alone.logprobs] == pytest.approx(
             [entry.logprob for entry in batched.logprobs], abs=1e-4
+        )
+
+        [rest] = complete(runtime, replace(requests[0], already_generated=alone.token_ids[:4]))
+        assert [entry.logprob for entry in rest.logprobs] == pytest.approx(
+            [entry.logprob for entry in alone.logprobs[4:]], abs=1e-4
         )
 
 

@@ -59,7 +59,7 @@ class Int8Decoder:
         return self._head.output(self._head.norm(states), outputs)
 
     def step(
-        self, batch: Batch, sampled: abc.Sequence[Sequence], keeps_states: bool
+        self, batch: Batch, prefills: int, sampled: abc.Sequence[Sequence], keeps_states: bool
     ) -> tuple[Tensor | None, list[Chosen]]:
         states = self.states(batch)
         if not sampled:

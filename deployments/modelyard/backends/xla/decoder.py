@@ -19,7 +19,7 @@ from modelyard.backends.xla.rows import bucket_for
 from modelyard.core.contracts import LoadOptions
 from modelyard.core.tensors import Tensor
 from modelyard.generation.contract import Sequence
-from modelyard.generation.pages import pages_for
+from modelyard.generation.pages import PAGE
 from modelyard.models.operations import Decoder
 
 
@@ -82,13 +82,15 @@ class XlaDecoder(ABC):
         self._encoder.store(batch, self._caches)
 
     def step(
-        self, batch: Batch, sampled: abc.Sequence[Sequence], keeps_states: bool
+        self, batch: Batch, prefills: int, sampled: abc.Sequence[Sequence], keeps_states: bool
     ) -> tuple[Tensor | None, list[Chosen]]:
         first_sampled, states, chosen = batch.rows - len(sampled), [], []
-        for part, padded in self._parts(batch.cut(0, first_sampled), self._prefills):
+        for part, padded in self._parts(batch.cut(0, prefills), self._prefills):
             hidden = self._prefill(padded)
             if keeps_states:
                 states.append(np.asarray(hidden)[_places(part, self.row_tokens)])
+        for _, padded in self._parts(batch.cut(prefills, first_sampled), self._decodes):
+            self._decode(padded, [])
         for part, padded in self._parts(batch.cut(first_sampled, batch.rows), self._decodes):
             chosen.append(self._decode(padded, sampled[: part.rows]))
             sampled = sampled[part.rows :]
@@ -123,14 +125,18 @@ class XlaDecoder(ABC):
         self._prefill(batch)
 
     def _parts(self, batch: Batch, shapes: Shapes) -> Iterator[tuple[Batch, Padded]]:
-        if not batch.rows:
-            return
-        longest = max(batch.positions.max() + 1, batch.source_lengths.max())
-        pages = bucket_for(pages_for(longest), shapes.rows)
-        counts = shapes.rows[pages]
-        for start in range(0, batch.rows, counts[-1]):
-            part = batch.cut(start, start + counts[-1])
-            yield part, self._pad(part, bucket_for(part.rows, counts), shapes.row_tokens, pages)
+        """Each has as many of the next rows as any shape holds, in the narrowest such table."""
+        while batch.rows:
+            longest = np.maximum.accumulate(np.maximum(batch.ends(), batch.source_lengths))
+            held = {
+                pages: min(counts[-1], int(longest.searchsorted(pages * PAGE, "right")))
+                for pages, counts in shapes.rows.items()
+            }
+            pages = max(held, key=held.__getitem__)
+            assert held[pages], "A sequence is longer than the widest table."
+            part, batch = batch.cut(0, held[pages]), batch.cut(held[pages], batch.rows)
+            rows = bucket_for(part.rows, shapes.rows[pages])
+            yield part, self._pad(part, rows, shapes.row_tokens, pages)
 
     def _pad(self, batch: Batch, rows: int, row_tokens: int, pages: int) -> Padded:
         places = _places(batch, row_tokens)
@@ -157,7 +163,7 @@ class XlaDecoder(ABC):
             by_token(batch.entries(), NOWHERE),
             by_row(batch.slots, NOWHERE),
             table(batch.pages),
-            by_row(batch.positions[np.cumsum(batch.lengths) - 1] + 1),
+            by_row(batch.ends()),
             table(batch.source_pages) if has_source else None,
             by_row(batch.source_lengths) if has_source else None,
         )

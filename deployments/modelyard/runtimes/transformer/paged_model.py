@@ -52,19 +52,22 @@ class PagedDecoder:
             pages = [one.source_pages for one in step.sources]
             backend.encode(Batch.of_texts([one.source for one in step.sources], pages=pages))
 
-        prefills = [
-            (sequence, at, min(at + width, stop))
-            for sequence, start, stop, _ in step.chunks
-            for at in range(start, stop, width)
-        ]
+        prefills, replays = list[_Run](), list[_Run]()
+        for sequence, start, stop, _ in step.chunks:
+            # A resumed sequence's tokens are decoded again, since a prefill rounds otherwise.
+            end = min(stop, max(start, len(sequence.prompt) - 1))
+            prefills += [(sequence, at, min(at + width, end)) for at in range(start, end, width)]
+            replays += [(sequence, at, at + 1) for at in range(end, stop)]
         decodes = [(one.sequence, one.stop, one.stop + 1) for one in step.chunks if one.samples]
+        # Shortest first, so that a backend that divides the step keeps like with like.
+        decodes.sort(key=lambda run: max(run[2], len(run[0].source)))
+        sampled = [sequence for sequence, _, _ in decodes]
         states, chosen = None, list[Chosen]()
         is_scored = any(sequence.scored_from is not None for sequence, _, _ in prefills)
-        if prefills or decodes:
-            sampled = [sequence for sequence, _, _ in decodes]
-            states, chosen = backend.step(Batch.of_runs(prefills + decodes), sampled, is_scored)
+        if runs := prefills + replays + decodes:
+            states, chosen = backend.step(Batch.of_runs(runs), len(prefills), sampled, is_scored)
         scored = self._score(prefills, states) if is_scored and states is not None else {}
-        return partial(_outcomes, step.chunks, scored, chosen)
+        return partial(_outcomes, step.chunks, scored, sampled, chosen)
 
     def reset(self) -> None:
         self.backend.reset()
@@ -94,15 +97,18 @@ class PagedDecoder:
 
 
 def _outcomes(
-    chunks: list[Chunk], scored: dict[Sequence, list[Choice]], chosen: list[Chosen]
+    chunks: list[Chunk],
+    scored: dict[Sequence, list[Choice]],
+    sampled: list[Sequence],
+    chosen: list[Chosen],
 ) -> list[Outcome | ModelyardError]:
-    sampled, choices = [chunk.sequence for chunk in chunks if chunk.samples], list[Choice]()
+    choices: list[Choice] = []
     for part in chosen:
         choices += _choices(sampled[len(choices) : len(choices) + part.rows], part)
     outcomes: list[Outcome | ModelyardError] = []
-    remaining = iter(choices)
+    choice_of = dict(zip(sampled, choices, strict=True))
     for chunk in chunks:
-        scores, choice = scored.get(chunk.sequence, ()), next(remaining) if chunk.samples else None
+        scores, choice = scored.get(chunk.sequence, ()), choice_of.get(chunk.sequence)
         has_no_token = choice and choice.token == NO_TOKEN
         if has_no_token or not all(math.isfinite(one.logprob or 0) for one in scores):
             error = "The model's output is not finite. Its weights may be damaged."
