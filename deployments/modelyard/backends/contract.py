@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from modelyard.backends.cache_size import CacheSize
 from modelyard.core.tensors import Tensor
 from modelyard.generation.contract import Sequence
 from modelyard.generation.pages import PAGE
@@ -96,6 +97,8 @@ class Chosen(NamedTuple):
 class DecoderBackend(Protocol):
     """Runs a `Decoder` over a paged cache. One thread calls it."""
 
+    cache_size: CacheSize
+    slots: int
     row_tokens: int
     """The most that a row of a prefill may have."""
     chunk_tokens: tuple[int, int]

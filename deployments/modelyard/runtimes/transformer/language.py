@@ -48,7 +48,7 @@ def start_decoder(
             f"The cache holds a context of {context:,} tokens, and the model has "
             f"{model.context:,}. Give it more memory, or raise `cache_bytes`."
         )
-    paged = PagedDecoder(backend, backend.cache_size, backend.slots, vocabulary, end_tokens)
+    paged = PagedDecoder(backend, vocabulary, end_tokens)
     return EngineRuntime(paged, tokenizer, placement.description, decoder_start, **features)
 
 

@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from modelyard.backends.cache_size import CacheSize
 from modelyard.backends.contract import SCORED_AT_ONCE, Batch, Chosen, DecoderBackend
 from modelyard.backends.xla.sampling import NO_TOKEN
 from modelyard.core.errors import InferenceFailed, InvalidRequest, ModelyardError
@@ -21,15 +20,10 @@ _Run = tuple[Sequence, int, int]
 
 class PagedDecoder:
     def __init__(
-        self,
-        backend: DecoderBackend,
-        cache: CacheSize,
-        slots: int,
-        vocabulary: int,
-        end_tokens: frozenset[int],
+        self, backend: DecoderBackend, vocabulary: int, end_tokens: frozenset[int]
     ) -> None:
-        self.backend, self.slots, self.end_tokens = backend, slots, end_tokens
-        self.pages, self.idle_pages, self.max_prompt_tokens = self._cache = cache
+        self.backend, self.slots, self.end_tokens = backend, backend.slots, end_tokens
+        self.pages, self.idle_pages, self.max_prompt_tokens = backend.cache_size
         self.chunk_tokens, self.runs_ahead = backend.chunk_tokens, backend.runs_ahead
         self._vocabulary = vocabulary
 
@@ -73,7 +67,7 @@ class PagedDecoder:
         self.backend.reset()
 
     def core_groups(self) -> list["PagedDecoder"]:
-        settings = self._cache, self.slots, self._vocabulary, self.end_tokens
+        settings = self._vocabulary, self.end_tokens
         return [PagedDecoder(backend, *settings) for backend in self.backend.core_groups()]
 
     def _score(self, runs: list[_Run], states: Tensor) -> dict[Sequence, list[Choice]]:
