@@ -24,7 +24,7 @@ def likeliest(logits: Tensor) -> Tensor:
 def choose(
     logits: Any, sequences: abc.Sequence[Sequence], sample: Callable[[Any, Any], Any]
 ) -> Chosen:
-    """`logits` may have rows of padding."""
+    """`logits` may have rows of padding. With no `sequences`, `sample` runs, and so compiles."""
     adjusted = logits
     wants_logprobs = any(one.request.logprobs is not None for one in sequences)
     if rows := [row for row, one in enumerate(sequences) if is_adjusted(one)]:

@@ -134,11 +134,12 @@ class TracedOps:
     ) -> Array:
         by_row = (queries * layer.scale).reshape(len(ends), -1, layer.heads, layer.channels)
         rows = by_row, positions.reshape(len(ends), -1), pages, ends
-        way = attention.attend_by_page if self._style.for_cpu else attention.attend_at_once
-        attend_row = partial(way, layer, self.caches[self._layer])
+        cache = self.caches[self._layer]
         if not self._style.for_cpu:
+            attend_row = partial(attention.attend_at_once, layer, cache)
             return jax.vmap(attend_row)(*rows).reshape(queries.shape)
-        # XLA runs a loop on one core, but two loops side by side.
+        # XLA runs a loop on one core, but two loops side by side. `jit` traces equal halves once.
+        attend_row = partial(attention.attend_by_page, layer, cache)
         attend_rows = jax.jit(partial(map_rows, attend_row, in_turn=True))
         halves = zip(*(jnp.array_split(part, min(len(ends), 2)) for part in rows), strict=True)
         return jnp.concatenate([attend_rows(*half) for half in halves]).reshape(queries.shape)
