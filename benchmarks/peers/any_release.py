@@ -16,14 +16,14 @@ from modelyard.runtimes.registry import RUNTIMES
 
 
 def submit(runtime, prompts, **settings):
-    """Gives a queue of each piece and its time."""
+    """Gives a queue of each piece, its time, and its prompt's place, which is its seed."""
     pieces = queue.SimpleQueue()
     jobs = [
         runtime.prepare(
             GenerationRequest(
                 prompt if isinstance(prompt, str) else tuple(prompt), seed, **settings
             ),
-            lambda piece: pieces.put((piece, time.perf_counter())),
+            lambda piece, seed=seed: pieces.put((piece, time.perf_counter(), seed)),
         )
         for seed, prompt in enumerate(prompts)
     ]
@@ -34,7 +34,7 @@ def submit(runtime, prompts, **settings):
 def finish(pieces, count):
     times = []
     while count:
-        piece, at = pieces.get(timeout=600)
+        piece, at, _ = pieces.get(timeout=600)
         if isinstance(piece, Exception):
             raise piece
         times.append(at)
@@ -63,32 +63,28 @@ def sentences_per_second(runtime, prompts):
 
 
 def answers(runtime, prompts, **settings):
-    """Each prompt's tokens with their log-probabilities. Its place in the list is its seed."""
+    """Each prompt's tokens with their log-probabilities."""
     found = [[] for _ in prompts]
-    pieces = queue.SimpleQueue()
-    requests = (
-        GenerationRequest(prompt, seed, ignore_eos=True, logprobs=0, **settings)
-        for seed, prompt in enumerate(prompts)
-    )
-    runtime.submit(
-        [runtime.prepare(one, lambda piece, n=one.seed: pieces.put((n, piece))) for one in requests]
-    )
+    pieces, _ = submit(runtime, prompts, ignore_eos=True, logprobs=0, **settings)
     for _ in range(len(prompts) * settings["max_tokens"]):
-        number, piece = pieces.get(timeout=600)
-        found[number].append((*piece.token_ids, piece.logprobs[0].logprob))
+        piece, _, seed = pieces.get(timeout=600)
+        found[seed].append((*piece.token_ids, piece.logprobs[0].logprob))
     return found
 
 
-def vectors(runtime, texts):
+def embed(runtime, texts):
     inputs, _ = runtime.text.encode(texts, True)
-    return runtime.predict(runtime.text.signature, inputs)[runtime.text.output].tolist()
+    return runtime.predict(runtime.text.signature, inputs)[runtime.text.output]
+
+
+def vectors(runtime, texts):
+    return embed(runtime, texts).tolist()
 
 
 def texts_per_second(runtime, texts):
     started = time.perf_counter()
     for start in range(0, len(texts), 32):
-        inputs, _ = runtime.text.encode(texts[start : start + 32], True)
-        runtime.predict(runtime.text.signature, inputs)
+        embed(runtime, texts[start : start + 32])
     return len(texts) / (time.perf_counter() - started)
 
 
