@@ -1,4 +1,5 @@
 import asyncio
+import gc
 
 import numpy as np
 import psutil
@@ -6,6 +7,7 @@ import pytest
 
 from modelyard import ModelUnavailable
 from modelyard.hosting.pool import loader
+from modelyard.hosting.pool.memory import MemoryMeter
 from tests.fixtures.pool_worker import WAIT
 from tests.fixtures.saved_models import cached_model, half_plus_two
 
@@ -81,12 +83,20 @@ async def test_a_small_model_keeps_its_size_over_an_eviction_but_not_over_new_fi
     yard.write("large", mebibytes=30)
     await yard.start(max_memory="32MiB")
     first, *later = [await size_after_eviction() for _ in range(3)]
-    # A size is the whole worker's growth, less the few KB that its other threads free meanwhile.
-    assert 3 * MIB - 2**16 <= first < 4 * MIB
+    assert 3 * MIB <= first < 4 * MIB
     assert all(first <= size < 4 * MIB for size in later)
     yard.write("small", adds=2, mebibytes=1)
     await yard.until(lambda: yard.report.models["small"].bytes < 2 * MIB)
     assert await yard.ask("small") == 3
+
+
+def test_garbage_from_before_a_load_is_not_taken_off_its_size():
+    meter, kept = MemoryMeter(), []
+    gc.collect(0)
+    cycle = [np.ones(2 * MIB, np.uint8)]
+    cycle.append(cycle)
+    del cycle
+    assert meter.measure(lambda: kept.append(np.ones(3 * MIB, np.uint8)), 0) > 2 * MIB
 
 
 async def test_a_child_process_counts_and_a_framework_does_not(yard):

@@ -85,6 +85,7 @@ class MemoryMeter:
         # A collection meanwhile would free what evicted models have left, and hide this one.
         gc.disable()
         try:
+            gc.collect(0)  # Or the one below would take earlier garbage off this model's size.
             before, imported = read(), self._imported
             with self._imports_apart():
                 load()
